@@ -7,6 +7,7 @@ from passmgr.options import Options
 
 RUN_OPTIONS = frozenset(
     {
+        "cpu_threads",
         "device_memory",
         "event_sync_timeout",
         "graph_exec_timeout",

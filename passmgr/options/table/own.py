@@ -127,6 +127,11 @@ class ExecutorOptions:
         on_devices=True,
     )
     plan_cache_size = spec.own(Int(1), "how many input shapes keep their memory plan", default=32)
+    cpu_threads = spec.own(
+        Int(1, 1024),
+        "the most threads that a partition computes with on the CPU; by default, one a core",
+        by_engine=True,
+    )
 
 
 class BackendsOptions:
