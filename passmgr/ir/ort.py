@@ -77,7 +77,10 @@ class SessionSettings:
 
     def config_entries(self) -> dict[str, str]:
         """Return the settings that ONNX Runtime takes as text."""
-        entries = {} if self.prepack else {"session.disable_prepacking": "1"}
+        # A session's own pool that spins on after its run starves the session that runs next.
+        entries = {"session.force_spinning_stop": "1"}
+        if not self.prepack:
+            entries["session.disable_prepacking"] = "1"
         if self.optimise:  # or the integer products that it fuses would saturate
             entries["session.x64quantprecision"] = "1"
         if self.folder is not None:
@@ -103,8 +106,6 @@ def open_session(model: bytes, settings: SessionSettings) -> Any:
     options.enable_mem_reuse = settings.reuse_buffers
     options.enable_mem_pattern = settings.memory_pattern
     options.enable_cpu_mem_arena = settings.arena
-    # A pool that spins on after its run starves the session that runs next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     for key, text in settings.config_entries().items():
         options.add_session_config_entry(key, text)
     providers: list[Any] | None = list(settings.providers)

@@ -27,6 +27,7 @@ _FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
     "DisableMemPattern": (17, (_P,)),
     "SetSessionLogSeverityLevel": (22, (_P, c_int)),
     "SetSessionGraphOptimizationLevel": (23, (_P, c_int)),
+    "SetIntraOpNumThreads": (24, (_P, c_int)),
     "CreateRunOptions": (39, (_P,)),
     "RunOptionsSetRunLogSeverityLevel": (41, (_P, c_int)),
     "RunOptionsSetTerminate": (46, (_P,)),
@@ -106,7 +107,7 @@ class Api:
         loans: Mapping[str, int] = {},
         container: int | None = None,
     ) -> int:
-        """Open a session on the shared pool and arena, whatever threads the settings ask for.
+        """Open a session on the shared arena, and on the shared pool unless it asks for threads.
 
         Args:
             loans: Values to take for some initializers. They must outlive the session.
@@ -114,7 +115,10 @@ class Api:
         """
         options = self.make(self.CreateSessionOptions)
         try:
-            self.check(self.DisablePerSessionThreads(options))
+            if settings.threads:
+                self.check(self.SetIntraOpNumThreads(options, settings.threads))
+            else:
+                self.check(self.DisablePerSessionThreads(options))
             self.check(self.SetSessionGraphOptimizationLevel(options, settings.optimisation_level))
             self.check(self.SetSessionLogSeverityLevel(options, ort.LOG_LEVEL))
             if not settings.memory_pattern:

@@ -30,14 +30,17 @@ _FILE = "model.onnx"
 class OnnxRuntimeEngine:
     """A base class with `compile` and `load`. Add a `name` and `support` to make an engine."""
 
-    option_names: ClassVar[tuple[str, ...]] = ("seed",)
+    option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads")
     weights_as_inputs: ClassVar[bool] = True
     version: ClassVar[object] = f"ONNX Runtime {ort.VERSION}"
     seed: int | None = None
+    threads: int | None = None
 
     def configured(self, options: Options) -> Self:
-        """Take the seed for random operators from the options."""
-        return self if options.seed is None else replace(self, seed=options.seed)
+        """Take the seed for random operators and the number of threads from the options."""
+        given = {"seed": options.seed, "threads": options.cpu_threads}
+        changes = {name: value for name, value in given.items() if value is not None}
+        return replace(self, **changes) if changes else self
 
     def compile(self, part: ir.Model, out: Path) -> None:
         """Write the partition as ONNX, with its weights among the model's shared ones."""
@@ -72,7 +75,8 @@ class OnnxRuntimeEngine:
 
     def load(self, out: Path) -> Executable:
         """Open a session on the partition."""
-        opener = functools.partial(open_partition, folder=weights_folder(out), seed=self.seed)
+        settings = ort.SessionSettings(folder=weights_folder(out), threads=self.threads or 0)
+        opener = functools.partial(open_partition, settings=settings, seed=self.seed)
         return open_around_sequences(read_partition(out), opener)
 
 

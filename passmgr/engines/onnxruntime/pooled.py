@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,20 +37,28 @@ _CODES = {dtype: code for code, dtype in _PLAIN.items()}
 
 
 def open_partition(
-    model: onnx.ModelProto, folder: Path, seed: int | None
+    model: onnx.ModelProto, settings: SessionSettings, seed: int | None
 ) -> "PooledSession | Session":
-    """Open a model whose external data is in `folder`. The model is edited."""
+    """Open a model whose external data is in the settings' folder. The model is edited.
+
+    The shared pool has one size for the whole process, so a number of threads takes another.
+    """
+    if settings.threads and not _is_heavy(model):
+        settings = replace(settings, threads=1)
     boundary = (*model.graph.input, *model.graph.output)
     if all(i.type.tensor_type.elem_type in _PLAIN for i in boundary) and (library := api()):
-        return PooledSession(library, runnable(model, seed, folder), folder)
+        return PooledSession(library, runnable(model, seed, settings.folder), settings)
     # Strings, sequences and packed types need the binding, where a pool serves one session.
-    op_types = {node.op_type for node in nodes_of(model.graph)}
-    is_heavy = any(heavy in op_type for op_type in op_types for heavy in _WORTH_THREADS)
-    if not is_heavy or len(_own_pools) >= _MOST_OWN_POOLS:
-        return Session(model, SessionSettings(folder=folder, threads=1), seed)
-    session = Session(model, SessionSettings(folder=folder), seed)
+    if settings.threads or not _is_heavy(model) or len(_own_pools) >= _MOST_OWN_POOLS:
+        return Session(model, replace(settings, threads=settings.threads or 1), seed)
+    session = Session(model, settings, seed)
     _own_pools.add(session)
     return session
+
+
+def _is_heavy(model: onnx.ModelProto) -> bool:
+    op_types = {node.op_type for node in nodes_of(model.graph)}
+    return any(heavy in op_type for op_type in op_types for heavy in _WORTH_THREADS)
 
 
 class _Handle:
@@ -76,7 +84,7 @@ class OrtValue(_Handle):
 class PooledSession:
     """A model of plain tensors on the shared pool, which can write into its caller's memory."""
 
-    def __init__(self, library: Api, model: onnx.ModelProto, folder: Path) -> None:
+    def __init__(self, library: Api, model: onnx.ModelProto, settings: SessionSettings) -> None:
         self._api = library
         self.inputs = [info.name for info in model.graph.input]
         self.outputs = [info.name for info in model.graph.output]
@@ -84,8 +92,9 @@ class PooledSession:
         self._input_names, self._output_names = _texts(self.inputs), _texts(self.outputs)
         self._input_list = _handle_list(len(self.inputs))
         self._output_list = _handle_list(len(self.outputs))
-        settings = SessionSettings(folder=folder, reuse_buffers=True, memory_pattern=False)
-        loans = Loans(model, folder)
+        settings = replace(settings, reuse_buffers=True, memory_pattern=False)
+        assert settings.folder is not None
+        loans = Loans(model, settings.folder)
         values = {name: self.value(array) for name, array in loans.arrays.items()}
         container = _container(library, loans.family) if loans.family and values else None
         handles = {name: value.handle for name, value in values.items()}

@@ -28,7 +28,7 @@ class AscendSim(AscendTraits, OnnxRuntimeEngine):
     name: ClassVar[str] = "ascend-sim"
     simulated: ClassVar[bool] = True
     weights_as_inputs: ClassVar[bool] = True
-    option_names: ClassVar[tuple[str, ...]] = ("seed", "soc_version", "soc_config")
+    option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads", "soc_version", "soc_config")
     soc: str | None = None
     """By default, the one in the options."""
 
