@@ -56,27 +56,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `passmgr.graphs` costs no ONNX import.
-_public = lazy_names(
-    __name__,
-    {
-        "compiler.api": "compile optimize",
-        "compiler.single_op": "run_op",
-        "options": "Options",
-        "pipeline": "PassManager",
-        "protocols.costs": "Costs",
-        "protocols.engines": "BuildContext Engine Executable Verdict",
-        "protocols.errors": "EngineUnavailable NodesRefused",
-        "protocols.instruments": "Instrument",
-        "protocols.passes": "Context Pass",
-        "protocols.plan": "Plan",
-        "protocols.support": "Support",
-        "protocols.target": "Target",
-        "ir.refusal": "Refusal",
-        "report.explanation": "Explanation explain",
-        "runtime.compiled": "CompiledModel ShapedModel",
-        "runtime.loading": "load",
-    },
-)
+_public = lazy_names(__name__, __file__)
 _moved.install()
 # ONNX Runtime reads this as it is imported, which a plugin may do before `passmgr.ir.ort` does.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,17 +1,29 @@
-"""Names that a package offers without importing their modules until they are used."""
+"""Names that a module offers without importing their homes until they are used."""
 
+import ast
+import functools
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
-def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """Return a module ``__getattr__``. `homes` gives each submodule's names, parted by spaces."""
-    home_of = {name: home for home, names in homes.items() for name in names.split()}
+@functools.cache
+def homes(file: str) -> dict[str, str]:
+    """Return the home of each name that a module imports under ``if TYPE_CHECKING``."""
+    body = ast.parse(Path(file).read_bytes()).body
+    block = next(statement for statement in body if isinstance(statement, ast.If))
+    imports = (line for line in block.body if isinstance(line, ast.ImportFrom))
+    return {alias.name: line.module or "" for line in imports for alias in line.names}
+
+
+def lazy_names(module: str, file: str) -> Callable[[str], Any]:
+    """Return a module ``__getattr__`` that makes those imports, so that they are listed once."""
 
     def find(name: str) -> Any:
-        if name not in home_of:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{home_of[name]}"), name)
+        if name.startswith("__") or name not in homes(file):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        # `fromlist` finds a submodule too.
+        return getattr(importlib.__import__(homes(file)[name], fromlist=[name]), name)
 
     return find

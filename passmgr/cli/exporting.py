@@ -35,7 +35,7 @@ def export(
 ) -> None:
     """Write a model compiled for a provider such as QNN as one file for plain ONNX Runtime."""
     from passmgr.cli.steps import Steps
-    from passmgr.engines.onnxruntime import exporting
+    from passmgr.compiler import exporting
 
     if model.is_dir() and output.resolve().is_relative_to(model.resolve()):
         raise OutputError(f"Cannot write {output}: it is inside {model}. Name a file elsewhere.")
@@ -53,8 +53,8 @@ def export(
 
 
 def _compiled(model: Path, flags: CompileFlags, steps: "Steps") -> "CompiledModel":
+    from passmgr.compiler.exporting import outside_bodies
     from passmgr.compiler.session import Session
-    from passmgr.engines.onnxruntime.exporting import outside_bodies
     from passmgr.runtime.loading import load
 
     if model.is_dir():

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from passmgr.engines.onnxruntime.engine import OnnxRuntimeEngine
-from passmgr.ir.reference.ort_support import Kernels
-from passmgr.ir.structure import all_nodes
-from passmgr.protocols.engines import Verdict
-from passmgr.protocols.target import DEFAULT_HOST, IF_LAST
+from passmgr import Verdict
+from passmgr.sdk.engines import DEFAULT_HOST, IF_LAST
+from passmgr.sdk.evaluation import Kernels
+from passmgr.sdk.graph import all_nodes
+from passmgr.sdk.providers import OnnxRuntimeEngine
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import ClassVar, NoReturn
 
 import onnx_ir as ir
 
+from passmgr import Engine, Verdict
 from passmgr.errors import EngineError
 from passmgr.ir import keys
-from passmgr.ir.structure import all_nodes, is_constant_node
-from passmgr.protocols.engines import Engine, Verdict
+from passmgr.sdk.graph import all_nodes, is_constant_node
 
 UNASSIGNED = "unassigned"
 """The engine of the nodes for which the dump names none."""

@@ -15,9 +15,13 @@ from passmgr.graphs._errors import (
     StageError,
 )
 from passmgr.graphs._memory import check_arena, check_memory, plan_arena, plan_memory
-from passmgr.graphs._partition import Partitioning, check_partition, partition
-from passmgr.graphs._partition import most_runs as most_runs
-from passmgr.graphs._partition import partition_late as partition_late
+from passmgr.graphs._partition import (
+    Partitioning,
+    check_partition,
+    most_runs as most_runs,
+    partition,
+    partition_late as partition_late,
+)
 from passmgr.graphs._placing import CostPlacement, place_by_cost, placement_cost
 from passmgr.graphs._plans import CapacityError, InvalidPlanError, MemoryPlan
 from passmgr.graphs._repeats import Repeats, check_repeats, find_repeats

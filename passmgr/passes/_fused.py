@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import onnx
 import onnx_ir as ir
 
-from passmgr.ir.editing import Editor
-from passmgr.ir.structure import all_nodes
+from passmgr.sdk.graph import all_nodes
+from passmgr.sdk.rewriting import Editor
 
 DOMAIN = "passmgr.fused"
 VERSION = 1

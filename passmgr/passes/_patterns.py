@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from passmgr.ir.editing import is_read_only_by
-from passmgr.ir.protos import schema_of
-from passmgr.ir.structure import all_nodes
 from passmgr.passes.convert_opset import Conversion
-from passmgr.passes.forms import Form
-from passmgr.passes.rewriter import Rewriter, is_op
+from passmgr.sdk.forms import Form
+from passmgr.sdk.graph import all_nodes, schema_of
+from passmgr.sdk.rewriting import Rewriter, is_op, is_read_only_by
 
 # ONNX Runtime has no fused kernels for double, and ONNX would compute their statistics in float.
 FUSIBLE = (ir.DataType.FLOAT16, ir.DataType.FLOAT)
@@ -60,7 +58,7 @@ def _lost_kernel(editor: Rewriter, opset: int) -> str | None:
 
     For rarer types it runs an operator's function, which some opsets lack.
     """
-    from passmgr.ir.reference.ort_support import Kernels
+    from passmgr.sdk.evaluation import Kernels
 
     empty = ir.Graph([], [], nodes=[], opset_imports={"": opset})
     now, then = Kernels(editor.model), Kernels(ir.Model(empty, ir_version=10))

@@ -6,14 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.ir import keys
-from passmgr.ir.editing import constraints, is_read, is_watched
-from passmgr.ir.io.streaming import DiskTensor
-from passmgr.ir.names import Namer
-from passmgr.ir.writing import collector_paused
 from passmgr.passes import _fused
-from passmgr.passes.rewriter import Rewriter, is_op, producer
-from passmgr.protocols.passes import Context, Pass
+from passmgr.sdk.rewriting import (
+    Namer,
+    Rewriter,
+    collector_paused,
+    constraints,
+    is_op,
+    is_read,
+    is_watched,
+    producer,
+)
+from passmgr.sdk.weights import DiskTensor
 
 # These always move. For each, the input that holds its weights, if one does.
 _ANCHORS = {

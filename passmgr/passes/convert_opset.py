@@ -7,15 +7,11 @@ import onnx
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError
-from passmgr.ir.analysis.effects import opset_of
-from passmgr.ir.protos import schema_of
-from passmgr.ir.structure import constant_of, is_constant_node
-from passmgr.passes.rewriter import RewritePass, Rewriter
-from passmgr.rules.applying import Applier
-from passmgr.rules.goals import Goal
-from passmgr.rules.opsets import NEWEST, OLDEST, OLDEST_SOURCE, Draft, Refused, adapt, is_redefined
-from passmgr.rules.rule import ROUNDING, installed_rules
-from passmgr.rules.search import Derivation, Search
+from passmgr.rules import ROUNDING
+from passmgr.sdk.forms import Applier, Derivation, Goal, Search, installed_rules
+from passmgr.sdk.graph import constant_of, is_constant_node, opset_of, schema_of
+from passmgr.sdk.opsets import NEWEST, OLDEST, OLDEST_SOURCE, Draft, Refused, adapt, is_redefined
+from passmgr.sdk.rewriting import RewritePass, Rewriter
 
 _NEVER_APPROXIMATED = "Erf"
 """No older operators define it, and a converted model is to be the same function."""

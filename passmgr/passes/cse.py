@@ -4,10 +4,8 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attributes_key
-from passmgr.ir.analysis.effects import Effect
-from passmgr.ir.editing import constraints
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, size_in_bytes
+from passmgr.sdk.graph import Effect, attributes_key
+from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints, is_op, size_in_bytes
 
 # Min and Max are not here: their order decides the sign of a zero and the fate of a NaN.
 _COMMUTATIVE = ("Add", "And", "Equal", "Mul", "Or", "Xor")

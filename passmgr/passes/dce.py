@@ -1,8 +1,8 @@
 """Dead code elimination."""
 
-from passmgr.ir.analysis.shapes import shapes
-from passmgr.ir.structure import all_graphs, bodies
-from passmgr.passes.rewriter import RewritePass, Rewriter
+from passmgr.sdk.graph import all_graphs, bodies
+from passmgr.sdk.rewriting import RewritePass, Rewriter
+from passmgr.sdk.shapes import shapes
 
 
 class Dce(RewritePass):

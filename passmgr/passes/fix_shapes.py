@@ -5,12 +5,12 @@ from itertools import zip_longest
 
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.errors import OptionError, listing, suggest
 from passmgr.ir import keys
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.reference.feeds import describe, model_inputs, with_sums
-from passmgr.ir.structure import all_nodes, results
-from passmgr.protocols.passes import Context, Pass
+from passmgr.sdk.evaluation import describe, model_inputs, with_sums
+from passmgr.sdk.graph import all_nodes, results
+from passmgr.sdk.shapes import Shapes
 
 _NAMES = "passmgr.dimension_names"
 """In a model's ``meta``: the name that each axis of each input had before it was fixed."""

@@ -2,10 +2,16 @@
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.effects import Effect
-from passmgr.ir.editing import constraints, is_read, is_watched
-from passmgr.ir.structure import all_nodes
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, must_stay
+from passmgr.sdk.graph import Effect, all_nodes
+from passmgr.sdk.rewriting import (
+    RewritePass,
+    Rewriter,
+    constraints,
+    is_op,
+    is_read,
+    is_watched,
+    must_stay,
+)
 
 
 class FoldConditions(RewritePass):

@@ -6,17 +6,25 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError
-from passmgr.ir.analysis.attributes import attributes_key
-from passmgr.ir.analysis.const_eval import has_integer_zero
-from passmgr.ir.analysis.effects import Effect
-from passmgr.ir.analysis.facts import Fact
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.editing import is_read, is_read_only_by
-from passmgr.ir.evaluation import SESSION_WORK, Evaluator, estimate, is_reproducible
-from passmgr.ir.io.disk_rewrites import STAYS_ON_DISK, as_view, may_load
-from passmgr.ir.io.streaming import blocks
-from passmgr.ir.structure import results
-from passmgr.passes.rewriter import MANY_READERS, RewritePass, Rewriter, is_op, size_in_bytes
+from passmgr.sdk.evaluation import (
+    SESSION_WORK,
+    Evaluator,
+    estimate,
+    has_integer_zero,
+    is_reproducible,
+)
+from passmgr.sdk.graph import Effect, attributes_key, results
+from passmgr.sdk.rewriting import (
+    MANY_READERS,
+    RewritePass,
+    Rewriter,
+    is_op,
+    is_read,
+    is_read_only_by,
+    size_in_bytes,
+)
+from passmgr.sdk.shapes import Fact, Shapes
+from passmgr.sdk.weights import STAYS_ON_DISK, as_view, blocks, may_load
 
 _FREE_BYTES = 256  # about what the node itself takes
 _GROWN = "passmgr.grown_by_folding"

@@ -5,13 +5,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import KERNELS
-from passmgr.ir.analysis.dims import Dim, Symbol, at_least
-from passmgr.ir.analysis.facts import Dims
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.editing import constraints
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op
+from passmgr.sdk.evaluation import KERNELS
+from passmgr.sdk.graph import attribute
+from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints, is_op
+from passmgr.sdk.shapes import Dim, Dims, Shapes, Symbol, at_least
 
 
 class FoldShapes(RewritePass):

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.editing import IEEE_FLOATS, is_read_only_by
-from passmgr.ir.io.disk_rewrites import STAYS_ON_DISK, may_load
-from passmgr.ir.structure import results
-from passmgr.passes.rewriter import RewritePass, Rewriter, input_at, is_op, producer, size_in_bytes
+from passmgr.sdk.evaluation import Array
+from passmgr.sdk.graph import attribute, results
+from passmgr.sdk.rewriting import (
+    IEEE_FLOATS,
+    RewritePass,
+    Rewriter,
+    input_at,
+    is_op,
+    is_read_only_by,
+    producer,
+    size_in_bytes,
+)
+from passmgr.sdk.weights import STAYS_ON_DISK, may_load
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.errors import PipelineError
-from passmgr.ir.editing import is_watched
-from passmgr.ir.writing import collector_paused
 from passmgr.passes import _fused
-from passmgr.passes.rewriter import Rewriter
-from passmgr.protocols.passes import Context, Pass
+from passmgr.sdk.rewriting import Rewriter, collector_paused, is_watched
 
 # Operators that compute each result once, and so can finish it before it is stored.
 _PRODUCERS = _fused.ELEMENTWISE | {

@@ -2,10 +2,16 @@
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.shapes import shapes
-from passmgr.ir.editing import IEEE_FLOATS, is_read_only_by
-from passmgr.passes.forms import Form, FormChooser
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, producer
+from passmgr.sdk.forms import Form, FormChooser
+from passmgr.sdk.rewriting import (
+    IEEE_FLOATS,
+    RewritePass,
+    Rewriter,
+    is_op,
+    is_read_only_by,
+    producer,
+)
+from passmgr.sdk.shapes import shapes
 
 
 class FuseMatmulAdd(RewritePass):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
 from passmgr.passes._patterns import (
     FUSIBLE,
     Match,
@@ -16,8 +15,9 @@ from passmgr.passes._patterns import (
     other_input,
     scalar,
 )
-from passmgr.passes.forms import Form, FormChooser, Mode
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, producer
+from passmgr.sdk.forms import Form, FormChooser, Mode
+from passmgr.sdk.graph import attribute
+from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, producer
 
 _OPSET = 20
 _CUBIC = 0.044715

@@ -2,14 +2,11 @@
 
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.ir import keys
-from passmgr.ir.analysis.declared_types import infer_types
-from passmgr.ir.analysis.facts import Dims
-from passmgr.ir.analysis.shapes import Shapes, shapes
-from passmgr.ir.source_record import set_inferred, source_of
-from passmgr.ir.structure import all_nodes, results
-from passmgr.ir.writing import collector_paused
-from passmgr.protocols.passes import Context, Pass
+from passmgr.sdk.graph import all_nodes, results
+from passmgr.sdk.rewriting import collector_paused, set_inferred, source_of
+from passmgr.sdk.shapes import Dims, Shapes, infer_types, shapes
 
 
 class InferShapes(Pass):

@@ -8,9 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.ir import keys
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.facts import axes_of, operand
-from passmgr.ir.editing import is_read
 from passmgr.passes._patterns import (
     FUSIBLE,
     Match,
@@ -20,8 +17,10 @@ from passmgr.passes._patterns import (
     other_input,
     scalar,
 )
-from passmgr.passes.forms import Form, FormChooser, Mode, Operand
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, producer
+from passmgr.sdk.forms import Form, FormChooser, Mode, Operand
+from passmgr.sdk.graph import attribute
+from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, is_read, producer
+from passmgr.sdk.shapes import axes_of, operand
 
 _OPSET = 17
 _LARGEST_UNIT_SCALE = 1 << 14

@@ -8,12 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.ir import keys
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.dims import FOREVER, Dim, Window
-from passmgr.ir.analysis.facts import axes_of, is_concrete, operand, slice_bounds
-from passmgr.ir.editing import is_read_only_by
 from passmgr.passes.fold_shapes import constant_target
-from passmgr.passes.rewriter import RewritePass, Rewriter, is_op, producer
+from passmgr.sdk.graph import attribute
+from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, is_read_only_by, producer
+from passmgr.sdk.shapes import FOREVER, Dim, Window, axes_of, is_concrete, operand, slice_bounds
 
 _Type = ir.DataType
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")

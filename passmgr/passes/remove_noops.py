@@ -5,12 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array, is_native
-from passmgr.ir.analysis.dims import Window
-from passmgr.ir.analysis.effects import Effect
-from passmgr.ir.analysis.facts import is_concrete, operand, slice_bounds
-from passmgr.passes.rewriter import RewritePass, Rewriter, size_in_bytes
+from passmgr.sdk.evaluation import Array, is_native
+from passmgr.sdk.graph import Effect, attribute
+from passmgr.sdk.rewriting import RewritePass, Rewriter, size_in_bytes
+from passmgr.sdk.shapes import Window, is_concrete, operand, slice_bounds
 
 _LARGEST_OPERAND = 1 << 20
 

@@ -11,23 +11,21 @@ from os.path import commonprefix
 import numpy as np
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.errors import OptionError, listing, suggest
-from passmgr.ir import catalogue, keys
-from passmgr.ir.analysis.dag import node_dag
-from passmgr.ir.io.attribute_check import check_attributes
-from passmgr.ir.structure import (
+from passmgr.ir import keys
+from passmgr.sdk.graph import (
     all_graphs,
     all_nodes,
     bodies,
     inner_nodes,
     is_constant_node,
     matches_op,
+    node_dag,
     results,
 )
-from passmgr.options.ascend import grammars
-from passmgr.options.attribute_rules import AttributeRule
-from passmgr.options.findings import Findings, warn
-from passmgr.protocols.passes import Context, Pass
+from passmgr.sdk.rewriting import check_attributes
+from passmgr.sdk.settings import AttributeRule, Findings, catalogue, grammars, warn
 
 # A suggestion costs a walk over every name, so only the first misses get one.
 _MOST_SUGGESTIONS = 5

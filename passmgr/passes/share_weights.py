@@ -5,11 +5,10 @@ from collections.abc import Callable, Hashable
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import tensor_key
-from passmgr.ir.analysis.shapes import shapes
-from passmgr.ir.io.streaming import sample
-from passmgr.ir.structure import bodies, is_constant_node
-from passmgr.passes.rewriter import RewritePass, Rewriter, size_in_bytes
+from passmgr.sdk.graph import bodies, is_constant_node, tensor_key
+from passmgr.sdk.rewriting import RewritePass, Rewriter, size_in_bytes
+from passmgr.sdk.shapes import shapes
+from passmgr.sdk.weights import sample
 
 _SAMPLE_BYTES = 1024
 

@@ -7,10 +7,9 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.analysis.dims import FOREVER, Dim, Symbol, Unknowns, at_least, unknowns_in
-from passmgr.ir.analysis.facts import Dims
-from passmgr.ir.editing import Editor
+from passmgr.sdk.evaluation import Array
+from passmgr.sdk.rewriting import Editor
+from passmgr.sdk.shapes import FOREVER, Dim, Dims, Symbol, Unknowns, at_least, unknowns_in
 
 _Term: TypeAlias = int | ir.Value
 """A number, or a list of one int64."""

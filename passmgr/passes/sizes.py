@@ -4,15 +4,12 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.const_eval import KERNELS
-from passmgr.ir.analysis.dims import unknowns_in
-from passmgr.ir.analysis.effects import Effect
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.editing import constraints
-from passmgr.ir.structure import bodies, reads_only_shape
 from passmgr.passes.fold_shapes import fix_target
-from passmgr.passes.rewriter import Rewriter, is_op
 from passmgr.passes.size_arithmetic import SizeArithmetic
+from passmgr.sdk.evaluation import KERNELS
+from passmgr.sdk.graph import Effect, bodies, reads_only_shape
+from passmgr.sdk.rewriting import Rewriter, constraints, is_op
+from passmgr.sdk.shapes import Shapes, unknowns_in
 
 _FIRST_OPSET = 9  # of Where
 

@@ -6,18 +6,16 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.errors import OptionError, suggest
 from passmgr.ir import keys
-from passmgr.ir.analysis.shapes import shapes
-from passmgr.ir.editing import is_watched, watch
-from passmgr.ir.io.streaming import blocks
-from passmgr.ir.names import Namer, make_value_names_unique
 from passmgr.ir.provenance import origins
-from passmgr.ir.structure import all_nodes, bodies, constant, is_constant_node, op_name, results
 from passmgr.options import Options
-from passmgr.protocols.passes import Context, Pass
-from passmgr.runtime.artifact import notes
-from passmgr.runtime.dumping import layer_names, wants_dumps
+from passmgr.sdk.graph import all_nodes, bodies, constant, is_constant_node, op_name, results
+from passmgr.sdk.rewriting import Namer, is_watched, make_value_names_unique, watch
+from passmgr.sdk.running import layer_names, notes, wants_dumps
+from passmgr.sdk.shapes import shapes
+from passmgr.sdk.weights import blocks
 
 _MAKERS = "passmgr.makers"
 """In a model's ``meta``: the node that made each value before optimising, both by name."""

@@ -27,4 +27,4 @@ __all__ = [
     "models",
     "parse_model",
 ]
-__getattr__ = lazy_names(__name__, {"_strategies": "dags models"})
+__getattr__ = lazy_names(__name__, __file__)

@@ -24,20 +24,7 @@ if TYPE_CHECKING:
     from passmgr.tile.verifier import verify
 
 # Imported on first use, so that the attributes cost neither numpy nor ONNX.
-__getattr__ = lazy_names(
-    __name__,
-    {
-        "calling": "attributes_of call_of copies_of",
-        "interpreter": "interpret",
-        "layouts": "from_fractal_nz from_nc1hwc0 to_fractal_nz to_nc1hwc0",
-        "lowering": "CheckTiles default_pipeline lower",
-        "passes": "TilePass program_of",
-        "program": "Op Phase Program Stage Tile",
-        "storing": "load_program save_program",
-        "usage": "bytes_moved peak_use",
-        "verifier": "verify",
-    },
-)
+__getattr__ = lazy_names(__name__, __file__)
 
 __all__ = [
     "Assemble",

@@ -13,11 +13,11 @@ import onnx
 import pytest
 
 import passmgr
-from passmgr.engines import handover
 from passmgr.engines.ascend import Ascend
 from passmgr.engines.ascend.atc import diagnose
 from passmgr.engines.ascend.record import Compiled
 from passmgr.errors import ArtifactError, EngineError, PassmgrError, PassmgrWarning
+from passmgr.ir.io import handover
 from passmgr.options.ascend.chips import chip
 from passmgr.runtime.artifact.records import read_record
 from tests.support import assert_same, model, onnx_runtime, saved

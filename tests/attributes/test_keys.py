@@ -2,8 +2,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from passmgr.errors import OptionError
 from passmgr.ir import catalogue, keys

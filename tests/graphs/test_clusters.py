@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from passmgr.graphs import ClusterGraph, CycleError, Dag, check_partition

@@ -4,8 +4,7 @@ from itertools import pairwise
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.graphs import CycleError, Dag
 from tests.graphs.oracles import graphs, windowed

@@ -2,8 +2,7 @@ from itertools import groupby
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from passmgr.graphs import Dag, InvalidPartitionError, LimitError, check_partition, partition
 from tests.graphs.oracles import (

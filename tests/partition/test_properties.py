@@ -9,8 +9,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 
 import passmgr
 from passmgr.compiler.plan.export import write_partitioned

@@ -3,8 +3,7 @@
 import onnx
 import onnx_ir as ir
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from passmgr.ir.analysis.dims import Symbol
 from passmgr.ir.analysis.shapes import Shapes

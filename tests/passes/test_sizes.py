@@ -10,8 +10,8 @@ import pytest
 
 import passmgr
 from passmgr.ir.analysis.shapes import Shapes
-from passmgr.passes.rewriter import RewritePass
 from passmgr.passes.sizes import hoist_sizes
+from passmgr.sdk._rewriter import RewritePass
 from passmgr.testing import check_pass, models
 from tests.passes.harness import MAX, MIN, apply, mark, nodes_of, ops, parse
 from tests.passes.test_generated import SHAPE_OPS

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.errors import PassmgrWarning
 from passmgr.pipeline import (

@@ -5,8 +5,7 @@ import warnings
 import onnx_ir as ir
 import onnx_ir.passes.common as stock
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.ir import keys
 from passmgr.ir.provenance import inherit

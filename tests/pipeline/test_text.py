@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.errors import PipelineError
 from passmgr.pipeline import PassManager, Repeat, Try

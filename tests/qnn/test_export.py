@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 
 import passmgr
-from passmgr.engines import handover
 from passmgr.engines.onnxruntime import libraries
 from passmgr.engines.qnn.engine import Qnn
+from passmgr.ir.io import handover
 from tests.qnn.helpers import X, assert_near, chain, compiled, needs_qnn, python, weighted
 from tests.support import model, saved
 

@@ -6,8 +6,7 @@ import re
 import networkx as nx
 import onnx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import passmgr
 from passmgr.errors import OptionError

@@ -6,8 +6,7 @@ import warnings
 import numpy as np
 import onnx
 import onnx_ir as ir
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 import passmgr
 from passmgr.ir.reference.difference import mismatch

@@ -1,8 +1,7 @@
 """Generated graphs, shapes, tile sizes and caps give ONNX Runtime's results."""
 
 import onnx
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from onnx import TensorProto, helper
 
 from passmgr import tile

@@ -2,8 +2,7 @@ import copy
 import operator
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.tile import TileError, scalar, scalar_from_json
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from passmgr.ir.io import streaming
 from passmgr.ir.io.mapped_files import file_of, map_file

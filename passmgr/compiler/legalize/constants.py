@@ -6,9 +6,9 @@ from passmgr.compiler.legalize.workspace import Workspace
 from passmgr.ir.analysis.effects import Effect
 from passmgr.ir.analysis.work import result_bytes
 from passmgr.ir.structure import bodies
-from passmgr.passes.rewriter import Rewriter, size_in_bytes
 from passmgr.rules.goals import may_store
 from passmgr.rules.search import Derivation
+from passmgr.sdk._rewriter import Rewriter, size_in_bytes
 
 _LEAST_WEIGHT_BYTES = 1024
 

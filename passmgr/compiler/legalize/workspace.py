@@ -20,12 +20,12 @@ from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.control import is_after
 from passmgr.ir.copying import replace_contents
 from passmgr.ir.names import repair_value_names
-from passmgr.passes.rewriter import Rewriter
 from passmgr.protocols.passes import Context
 from passmgr.protocols.support import Support
 from passmgr.protocols.target import Target
 from passmgr.rules.applying import Applier
 from passmgr.rules.rule import Rule, installed_rules
+from passmgr.sdk._rewriter import Rewriter
 
 
 class Editor(Rewriter):

@@ -8,4 +8,4 @@ if TYPE_CHECKING:
     from passmgr.engines.ascend.engine import Ascend
 
 __all__ = ["Ascend"]
-__getattr__ = lazy_names(__name__, {"engine": "Ascend"})
+__getattr__ = lazy_names(__name__, __file__)

@@ -15,13 +15,13 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from passmgr.cleanup import temporary
+from passmgr import EngineUnavailable, NodesRefused
 from passmgr.engines.ascend import toolkit
 from passmgr.engines.ascend.record import OM
 from passmgr.errors import EngineError
 from passmgr.options import Options
-from passmgr.options.table import OPTIONS
-from passmgr.protocols.errors import EngineUnavailable, NodesRefused
+from passmgr.sdk.engines import temporary
+from passmgr.sdk.settings import OPTIONS
 
 SOURCE = "partition.onnx"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from passmgr import EngineUnavailable
 from passmgr.errors import EngineError
 from passmgr.protocols.devices import DeviceFailure, DeviceTimeout, OutOfDeviceMemory
-from passmgr.protocols.errors import EngineUnavailable
 
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 HUGE_PAGES_FIRST = 0

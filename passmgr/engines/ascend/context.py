@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from passmgr import EngineUnavailable
 from passmgr.engines.ascend import toolkit
 from passmgr.engines.ascend.calls import HUGE_PAGES_FIRST, NO_CONTEXT, REPEATED_INIT, Acl
 from passmgr.errors import EngineError
-from passmgr.protocols.errors import EngineUnavailable
 
 _RELEASE_ORDER = (
     "destroy_data_buffer",

@@ -11,7 +11,7 @@ from passmgr.engines.ascend.record import Compiled
 from passmgr.engines.ascend.streams import AclEvent, AclStream, complete, milliseconds
 from passmgr.errors import EngineError
 from passmgr.protocols.devices import Array, DeviceTensor, DeviceTimeout
-from passmgr.runtime.artifact.records import read_record
+from passmgr.sdk.engines import read_record
 
 _FORCE = "rt.destroy_stream_force"
 _GRACE_SECONDS = 5.0

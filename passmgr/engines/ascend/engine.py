@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 
 import onnx_ir as ir
 
+from passmgr import BuildContext, Refusal, Verdict
 from passmgr.engines.ascend import atc, flags, operators, toolkit
 from passmgr.engines.ascend.context import local_soc
 from passmgr.engines.ascend.device import AscendDevice
@@ -20,16 +21,21 @@ from passmgr.engines.ascend.record import Compiled
 from passmgr.engines.ascend.traits import AscendTraits, taken
 from passmgr.engines.cpu import Cpu
 from passmgr.ir import keys
-from passmgr.ir.analysis.effects import RANDOM_OPS
-from passmgr.ir.analysis.gears import gear_facts
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, constant, is_constant_node, is_static, reads, results
 from passmgr.options import Options
-from passmgr.options.ascend.chips import KNOWN_MEMORY, chip, family
 from passmgr.protocols.devices import DeviceSpec
-from passmgr.protocols.engines import BuildContext, Verdict
 from passmgr.protocols.gears import SHAPES, GearsRefused, rows_of
-from passmgr.runtime.artifact.records import write_record
+from passmgr.sdk.engines import write_record
+from passmgr.sdk.graph import (
+    RANDOM_OPS,
+    all_nodes,
+    constant,
+    is_constant_node,
+    is_static,
+    reads,
+    results,
+)
+from passmgr.sdk.settings import KNOWN_MEMORY, chip, family
+from passmgr.sdk.shapes import gear_facts
 
 _OPERATOR_PATHS = ("ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH")
 # Partitions share tensors, and serialising one writes its name. Only ATC itself runs in parallel.

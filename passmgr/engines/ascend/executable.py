@@ -14,9 +14,8 @@ from passmgr.engines.ascend.device import AscendDevice
 from passmgr.engines.ascend.record import Compiled
 from passmgr.errors import EngineError
 from passmgr.protocols.devices import Array, DeviceSpec
-from passmgr.runtime.artifact.records import read_record
-from passmgr.runtime.execution.execution_context import Queue
-from passmgr.runtime.execution.memory import OpenDevice, unpinned
+from passmgr.sdk.engines import read_record
+from passmgr.sdk.running import OpenDevice, Queue, unpinned
 
 
 class OmExecutable:

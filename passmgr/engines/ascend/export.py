@@ -8,18 +8,17 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from passmgr import NodesRefused
 from passmgr.engines.ascend import limits, operators
 from passmgr.engines.ascend.record import GEAR_INPUT, OmPort
-from passmgr.engines.handover import with_dense_weights
 from passmgr.errors import EngineError, PipelineError
 from passmgr.ir import keys
-from passmgr.ir.copying import copy_model
-from passmgr.ir.names import Namer, defined_values
-from passmgr.ir.protos import graphs_of
-from passmgr.ir.structure import all_nodes
 from passmgr.passes.convert_opset import ConvertOpset
 from passmgr.pipeline import PassManager
-from passmgr.protocols.errors import NodesRefused
+from passmgr.sdk.graph import all_nodes
+from passmgr.sdk.protos import graphs_of
+from passmgr.sdk.rewriting import Namer, copy_model, defined_values
+from passmgr.sdk.weights import with_dense_weights
 
 _OPSETS = range(11, 19)
 """Older ones are parsed too, but there Upsample and Resize get the wrong coordinates."""

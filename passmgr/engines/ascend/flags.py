@@ -9,9 +9,9 @@ from passmgr.engines.ascend.export import Exported
 from passmgr.engines.ascend.gearing import gear_flags
 from passmgr.engines.ascend.record import Gears
 from passmgr.errors import OptionError
-from passmgr.files import file_hash
 from passmgr.options import Options
-from passmgr.options.table import OPTIONS
+from passmgr.sdk.engines import file_hash
+from passmgr.sdk.settings import OPTIONS
 
 FORWARDED = tuple(name for name, row in OPTIONS.items() if row.atc)
 """The options that ATC has a flag for."""

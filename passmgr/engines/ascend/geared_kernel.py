@@ -14,7 +14,7 @@ from passmgr.engines.ascend.slots import Dataset, OmSlot, Span
 from passmgr.engines.ascend.streams import AclStream
 from passmgr.protocols.devices import Allocator, DeviceFailure, DeviceTensor
 from passmgr.protocols.gears import Row
-from passmgr.runtime.compiled import shapes_text
+from passmgr.sdk.running import shapes_text
 
 
 class GearedKernel(OmKernel):

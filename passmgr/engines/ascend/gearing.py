@@ -8,11 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.engines.ascend.record import GearKind, Gears, GearShapes
-from passmgr.ir.analysis.gears import gear_facts
-from passmgr.ir.copying import copy_model
-from passmgr.ir.names import Namer, defined_values
-from passmgr.ir.structure import is_static
 from passmgr.protocols.gears import CONTENTS, SHAPES, Row, every_gear, rows_of
+from passmgr.sdk.graph import is_static
+from passmgr.sdk.rewriting import Namer, copy_model, defined_values
+from passmgr.sdk.shapes import gear_facts
 
 _Axis = tuple[ir.Value, int]
 _Term = tuple[int, tuple[_Axis, ...]]

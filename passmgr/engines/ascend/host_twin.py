@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from passmgr import Executable
 from passmgr.engines.ascend.calls import DEVICE_TO_HOST, HOST_TO_DEVICE
 from passmgr.engines.ascend.context import AclContext
 from passmgr.engines.cpu import Cpu
 from passmgr.protocols.devices import Array, DeviceFailure, DeviceTensor
-from passmgr.protocols.engines import Executable
 
 Placer = Callable[[int, tuple[int, ...], np.dtype[Any]], DeviceTensor]
 """Returns the tensor for the output at a position, given its shape and type."""

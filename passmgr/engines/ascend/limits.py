@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import constant
+from passmgr import Refusal
+from passmgr.sdk.graph import attribute, constant
 
 _ONLY: dict[str, dict[str, Any]] = {
     "ArgMax": {"select_last_index": 0},

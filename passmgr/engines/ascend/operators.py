@@ -13,14 +13,13 @@ from importlib import resources
 
 import onnx_ir as ir
 
+from passmgr import Refusal
 from passmgr.engines.ascend import limits
-from passmgr.ir.analysis.dims import Unknowns
-from passmgr.ir.analysis.facts import MAX_CONTENT, UNKNOWN, Fact
-from passmgr.ir.reference.feeds import dtype_name
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import op_name
-from passmgr.options.ascend.chips import family
-from passmgr.rules.opsets import Draft, Refused, adapt, is_redefined
+from passmgr.sdk.evaluation import dtype_name
+from passmgr.sdk.graph import op_name
+from passmgr.sdk.opsets import Draft, Refused, adapt, is_redefined
+from passmgr.sdk.settings import family
+from passmgr.sdk.shapes import MAX_CONTENT, UNKNOWN, Fact, Unknowns
 
 _T = ir.DataType
 _INTEGERS = {

@@ -5,8 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
-from passmgr.formats import Content
-from passmgr.runtime.artifact.records import Record
+from passmgr.sdk.engines import Content, Record
 
 OM = "model.om"
 GEAR_INPUT = "ascend_mbatch_shape_data"

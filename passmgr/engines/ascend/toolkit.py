@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from passmgr.files import file_hash, text_of
-from passmgr.protocols.errors import EngineUnavailable
+from passmgr import EngineUnavailable
+from passmgr.sdk.engines import file_hash, text_of
 
 _HOME_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
 _USUAL_ROOTS = ("/usr/local/Ascend", "~/Ascend")

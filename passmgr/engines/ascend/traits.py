@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import onnx_ir as ir
 
+from passmgr import Verdict
 from passmgr.engines.ascend import operators
-from passmgr.ir.analysis.work import MATRIX_OPS
 from passmgr.options import Options
-from passmgr.options.ascend.chips import Chip, chip
 from passmgr.protocols.costs import Costs, Work
-from passmgr.protocols.engines import Verdict
+from passmgr.sdk.engines import MATRIX_OPS
+from passmgr.sdk.settings import Chip, chip
 
 CUBE, VECTOR, AI_CPU = "cube", "vector", "ai-cpu"
 _NARROW = frozenset({"FLOAT16", "BFLOAT16", "INT8", "UINT8", "BOOL"})

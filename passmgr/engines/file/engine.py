@@ -12,24 +12,19 @@ import onnx
 import onnx_ir as ir
 from pydantic import ValidationError
 
-from passmgr import errors
+from passmgr import BuildContext, Executable, Refusal, Target, Verdict, errors
 from passmgr.engines.file.limits import Limits, OperatorLimits, plain_key
 from passmgr.engines.file.schema import FORMAT, EngineFile
-from passmgr.engines.onnxruntime.libraries import is_file_name
-from passmgr.engines.onnxruntime.plugin import PluginEngine
-from passmgr.engines.onnxruntime.provider import ProviderEngine
 from passmgr.errors import EngineError, PassmgrWarning, suggest
-from passmgr.ir.protos import plain_domain
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, matches_op, op_name
 from passmgr.options import Options
-from passmgr.options.files import read_table
 from passmgr.pipeline import PassManager
-from passmgr.plugins import ENGINES
 from passmgr.protocols.costs import Costs
 from passmgr.protocols.devices import DeviceSpec
-from passmgr.protocols.engines import BuildContext, Executable, Verdict
-from passmgr.protocols.target import Target, installed_target
+from passmgr.sdk.engines import ENGINES, installed_target
+from passmgr.sdk.graph import all_nodes, matches_op, op_name
+from passmgr.sdk.protos import plain_domain
+from passmgr.sdk.providers import PluginEngine, ProviderEngine, is_file_name
+from passmgr.sdk.settings import read_table
 
 
 class FileEngine:

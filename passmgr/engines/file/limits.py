@@ -9,12 +9,11 @@ import onnx_ir as ir
 import pydantic
 from pydantic import BeforeValidator, NonNegativeInt
 
+from passmgr import Refusal
 from passmgr.errors import suggest
 from passmgr.ir import keys
-from passmgr.ir.protos import schema_of
-from passmgr.ir.reference.feeds import dtype_name
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import constant, is_static
+from passmgr.sdk.evaluation import dtype_name
+from passmgr.sdk.graph import constant, is_static, schema_of
 
 _DTYPES = {
     **{dtype.name.lower(): dtype for dtype in ir.DataType if dtype},

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from passmgr.engines.file.limits import Limits, OperatorLimits, Precision, SubEngine, Table, as_list
 from passmgr.errors import EngineError
-from passmgr.formats import Format
+from passmgr.sdk.engines import Format
 
 FORMAT = Format(what="engine file", error=EngineError, way_out="Correct it.")
 

@@ -21,19 +21,30 @@ import onnx
 import onnx_ir as ir
 import pydantic
 
-from passmgr.cleanup import temporary_folder
+from passmgr import Verdict
 from passmgr.errors import ArtifactError, OutputError
-from passmgr.files import cache_home, file_hash, replacing
-from passmgr.formats import Format
-from passmgr.ir import ort
-from passmgr.ir.analysis.signatures import Signatures, digest
-from passmgr.ir.control import is_after
-from passmgr.ir.copying import extract
-from passmgr.ir.io.tensors import Location, holds_weight
-from passmgr.ir.refusal import RefusalKind
-from passmgr.ir.structure import constant, is_constant_node, op_name, reads, results
-from passmgr.ir.writing import to_proto
-from passmgr.protocols.engines import Verdict
+from passmgr.sdk.engines import (
+    Format,
+    RefusalKind,
+    cache_home,
+    file_hash,
+    replacing,
+    temporary_folder,
+)
+from passmgr.sdk.evaluation import ort
+from passmgr.sdk.graph import (
+    Signatures,
+    constant,
+    digest,
+    is_after,
+    is_constant_node,
+    op_name,
+    reads,
+    results,
+)
+from passmgr.sdk.protos import to_proto
+from passmgr.sdk.rewriting import extract
+from passmgr.sdk.weights import Location, holds_weight
 
 FORMAT = Format(what="provider's answer", name="passmgr-provider-answer")
 MOST_ANSWERS = 4096

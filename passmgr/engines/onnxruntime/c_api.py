@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
-from passmgr.ir import ort
+from passmgr.sdk.evaluation import ort
 
 _VERSION = 9
 _P = c_void_p

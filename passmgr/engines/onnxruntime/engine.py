@@ -10,18 +10,16 @@ from typing import ClassVar, Self
 import onnx
 import onnx_ir as ir
 
+from passmgr import Executable
 from passmgr.engines.onnxruntime.pooled import open_partition
 from passmgr.engines.onnxruntime.sequences import open_around_sequences
 from passmgr.errors import EngineError
-from passmgr.ir import ort
-from passmgr.ir.copying import copy_model
-from passmgr.ir.names import Namer
-from passmgr.ir.protos import graphs_of, nodes_of
-from passmgr.ir.reference.ort_support import Kernels, widen
-from passmgr.ir.structure import all_nodes
 from passmgr.options import Options
-from passmgr.protocols.engines import Executable
-from passmgr.runtime.artifact.weights import holding, store_weights, weights_folder
+from passmgr.sdk.engines import holding, store_weights, weights_folder
+from passmgr.sdk.evaluation import Kernels, ort, widen
+from passmgr.sdk.graph import all_nodes
+from passmgr.sdk.protos import graphs_of, nodes_of
+from passmgr.sdk.rewriting import Namer, copy_model
 
 _FILE = "model.onnx"
 

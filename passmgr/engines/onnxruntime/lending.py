@@ -13,11 +13,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
-from passmgr.ir.io.mapped_files import map_file, release
-from passmgr.ir.io.tensors import byte_count, location_of
-from passmgr.ir.protos import graphs_of, nodes_of, replace_nodes
 from passmgr.protocols.devices import Array
-from passmgr.runtime.artifact.weights import FAMILIES
+from passmgr.sdk.engines import FAMILIES
+from passmgr.sdk.protos import graphs_of, nodes_of, replace_nodes
+from passmgr.sdk.weights import byte_count, location_of, map_file, release
 
 _PRODUCTS = {"Gemm", "MatMul"}
 _BLOCKS = (16, 32, 64, 128, 256)

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from passmgr import EngineUnavailable
 from passmgr.errors import OptionError, listing
-from passmgr.files import file_hash
-from passmgr.ir import ort
-from passmgr.protocols.errors import EngineUnavailable
+from passmgr.sdk.engines import file_hash
+from passmgr.sdk.evaluation import ort
 
 SUFFIX = "ExecutionProvider"
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|dylib)\b", re.IGNORECASE)

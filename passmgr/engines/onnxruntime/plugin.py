@@ -10,22 +10,16 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passmgr.cleanup import temporary_folder
-from passmgr.engines.handover import with_dense_weights
+from passmgr import EngineUnavailable, Executable, NodesRefused, Refusal, Verdict
 from passmgr.engines.onnxruntime import libraries
 from passmgr.engines.onnxruntime.asking import Answer, Asker, Reply, is_asked, refused_by
 from passmgr.errors import EngineError
-from passmgr.ir import ort
-from passmgr.ir.copying import copy_model
-from passmgr.ir.io.tensors import location_of
-from passmgr.ir.reference.sessions import Session
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, bodies, op_name
 from passmgr.options import Options
-from passmgr.plugins import ENGINES
-from passmgr.protocols.engines import Executable, Verdict
-from passmgr.protocols.errors import EngineUnavailable, NodesRefused
-from passmgr.runtime.artifact.records import Record, read_record, write_record
+from passmgr.sdk.engines import ENGINES, Record, read_record, temporary_folder, write_record
+from passmgr.sdk.evaluation import Session, ort
+from passmgr.sdk.graph import all_nodes, bodies, op_name
+from passmgr.sdk.rewriting import copy_model
+from passmgr.sdk.weights import location_of, with_dense_weights
 
 MODEL = "model.onnx"
 """In a partition's folder: the provider's EPContext nodes or, if it makes none, plain ONNX."""

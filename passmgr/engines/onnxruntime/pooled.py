@@ -15,11 +15,10 @@ import onnx_ir as ir
 from passmgr.engines.onnxruntime.c_api import Api, api
 from passmgr.engines.onnxruntime.lending import Loans
 from passmgr.errors import EngineError
-from passmgr.ir.ort import SessionSettings
-from passmgr.ir.protos import nodes_of
-from passmgr.ir.reference.sessions import Session, runnable
 from passmgr.protocols.devices import Array, WrongShape
-from passmgr.threads import when_abandoned
+from passmgr.sdk.engines import when_abandoned
+from passmgr.sdk.evaluation import Session, SessionSettings, runnable
+from passmgr.sdk.protos import nodes_of
 
 _WORTH_THREADS = ("Attention", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
 _MOST_OWN_POOLS = 4

@@ -7,19 +7,16 @@ from typing import Any, ClassVar, Self
 
 import onnx_ir as ir
 
+from passmgr import EngineUnavailable, Executable, Verdict
 from passmgr.engines.cpu import Cpu
 from passmgr.engines.onnxruntime import libraries
 from passmgr.engines.onnxruntime.engine import read_partition
 from passmgr.engines.onnxruntime.libraries import SUFFIX, settings_of, short_name
 from passmgr.engines.onnxruntime.plugin import PluginEngine, PluginRecord, plugin_engine
 from passmgr.errors import OptionError, listing, suggest
-from passmgr.ir import ort
-from passmgr.ir.reference.sessions import Session
 from passmgr.options import Options
-from passmgr.protocols.engines import Executable, Verdict
-from passmgr.protocols.errors import EngineUnavailable
-from passmgr.runtime.artifact.records import Record, read_record, write_record
-from passmgr.runtime.artifact.weights import weights_folder
+from passmgr.sdk.engines import Record, read_record, weights_folder, write_record
+from passmgr.sdk.evaluation import Session, ort
 
 _CPU, _CUDA, _TENSORRT = (name + SUFFIX for name in ("CPU", "CUDA", "Tensorrt"))
 _PACKAGES = {_CUDA: "onnxruntime-gpu", _TENSORRT: "onnxruntime-gpu"}

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from passmgr import Executable
 from passmgr.errors import EngineError
-from passmgr.ir.analysis.declared_types import with_types
-from passmgr.ir.protos import nested_graphs, plain_domain
-from passmgr.protocols.engines import Executable
-from passmgr.runtime.execution.binding import unload
+from passmgr.sdk.protos import nested_graphs, plain_domain
+from passmgr.sdk.running import unload
+from passmgr.sdk.shapes import with_types
 
 _EDITS = ("Identity", "If", "SequenceErase", "SequenceInsert")
 _QUERIES = ("SequenceAt", "SequenceLength")

@@ -16,23 +16,27 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passmgr.cleanup import temporary_folder
-from passmgr.engines.handover import with_dense_weights
+from passmgr import EngineUnavailable, Refusal, Verdict
 from passmgr.engines.openvino.exactness import made_exact
 from passmgr.engines.openvino.limits import OpenVinoLimits
 from passmgr.engines.openvino.workarounds import worked_round
 from passmgr.errors import EngineError, listing
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.analysis.signatures import Signatures, members
-from passmgr.ir.copying import extract
-from passmgr.ir.reference.integer_products import saturates
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, is_constant_node, op_name, reads, results
-from passmgr.ir.writing import to_proto
 from passmgr.options import Options
-from passmgr.protocols.engines import Verdict
-from passmgr.protocols.errors import EngineUnavailable
-from passmgr.runtime.artifact.records import Record, read_record, write_record
+from passmgr.sdk.engines import Record, read_record, temporary_folder, write_record
+from passmgr.sdk.evaluation import saturates
+from passmgr.sdk.graph import (
+    Signatures,
+    all_nodes,
+    is_constant_node,
+    members,
+    op_name,
+    reads,
+    results,
+)
+from passmgr.sdk.protos import to_proto
+from passmgr.sdk.rewriting import extract
+from passmgr.sdk.shapes import Shapes
+from passmgr.sdk.weights import with_dense_weights
 
 _BLOB = "model.blob"
 # Left alone, OpenVINO computes float32 in 16 bits wherever the device is faster so.

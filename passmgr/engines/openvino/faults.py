@@ -7,14 +7,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.dims import Dim
-from passmgr.ir.analysis.facts import is_concrete, operand
-from passmgr.ir.analysis.range_rules import LARGEST_SIZE
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.protos import schema_of
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import constant, op_name
+from passmgr import Refusal
+from passmgr.sdk.graph import attribute, constant, op_name, schema_of
+from passmgr.sdk.ranges import LARGEST_SIZE
+from passmgr.sdk.shapes import Dim, Shapes, is_concrete, operand
 
 _KNOWN_OPSET = 23
 """OpenVINO reads a node of any later opset as one of this, without the attributes added since."""

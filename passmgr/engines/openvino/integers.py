@@ -6,12 +6,21 @@ results of 8 and 16 bits that ONNX wraps.
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.range_rules import LARGEST_SIZE, axis_size, hull, largest, moved_inputs
-from passmgr.ir.analysis.ranges import COMPARISONS, WHOLE_IN_FLOAT32, Range, Ranges, range_of_type
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, op_name, reads_only_shape, results
+from passmgr import Refusal
+from passmgr.sdk.graph import all_nodes, attribute, op_name, reads_only_shape, results
+from passmgr.sdk.ranges import (
+    COMPARISONS,
+    LARGEST_SIZE,
+    WHOLE_IN_FLOAT32,
+    Range,
+    Ranges,
+    axis_size,
+    hull,
+    largest,
+    moved_inputs,
+    range_of_type,
+)
+from passmgr.sdk.shapes import Shapes
 
 _T = ir.DataType
 _WIDE = (_T.INT32, _T.INT64)

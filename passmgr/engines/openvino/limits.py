@@ -2,15 +2,13 @@
 
 import onnx_ir as ir
 
+from passmgr import Refusal
 from passmgr.engines.openvino.faults import fault
 from passmgr.engines.openvino.integers import Integers
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.effects import RANDOM_OPS
-from passmgr.ir.analysis.range_rules import axis_size
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.analysis.work import result_bytes
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import bodies, constant, op_name, reads, results
+from passmgr.sdk.engines import result_bytes
+from passmgr.sdk.graph import RANDOM_OPS, attribute, bodies, constant, op_name, reads, results
+from passmgr.sdk.ranges import axis_size
+from passmgr.sdk.shapes import Shapes
 
 _T = ir.DataType
 _PASSED_TYPES = {

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.copying import copy_model
-from passmgr.ir.structure import all_nodes, constant, op_name
+from passmgr.sdk.graph import all_nodes, attribute, constant, op_name
+from passmgr.sdk.rewriting import copy_model
 
 _MIRRORED = {"Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -9,12 +9,10 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.flow import Flow
-from passmgr.ir.analysis.range_rules import moved_inputs
-from passmgr.ir.analysis.ranges import Ranges
-from passmgr.ir.analysis.work import MATRIX_OPS, elements, work_of
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import constant, reads_only_shape, results
+from passmgr import Refusal
+from passmgr.sdk.engines import MATRIX_OPS, elements, work_of
+from passmgr.sdk.graph import Flow, constant, reads_only_shape, results
+from passmgr.sdk.ranges import Ranges, moved_inputs
 
 _SIZES = {
     **dict.fromkeys(("Expand", "OneHot", "Pad", "Reshape", "Split", "Tile", "TopK"), (1,)),

@@ -17,21 +17,15 @@ from typing import Any, ClassVar, Self
 import onnx
 import onnx_ir as ir
 
-from passmgr.engines.onnxruntime import libraries
-from passmgr.engines.onnxruntime.asking import Answer, Reply
-from passmgr.engines.onnxruntime.plugin import MODEL, PluginEngine, assigned
+from passmgr import EngineUnavailable, Executable
 from passmgr.engines.qnn.guard import Guard, Guarded
 from passmgr.engines.qnn.limits import QnnLimits
-from passmgr.ir.reference.feeds import model_inputs
-from passmgr.ir.reference.uncut import run_reference
-from passmgr.ir.structure import op_name, results
-from passmgr.ir.writing import to_proto
 from passmgr.options import Options
-from passmgr.protocols.engines import Executable
-from passmgr.protocols.errors import EngineUnavailable
-from passmgr.runtime.artifact.records import read_record, write_record
-from passmgr.runtime.artifact.weights import holding
-from passmgr.wording import Simulated
+from passmgr.sdk.engines import Simulated, holding, read_record, write_record
+from passmgr.sdk.evaluation import model_inputs, run_reference
+from passmgr.sdk.graph import op_name, results
+from passmgr.sdk.protos import to_proto
+from passmgr.sdk.providers import MODEL, Answer, PluginEngine, Reply, assigned, libraries
 
 _OPTIONS = ("qnn_soc", "qnn_exact_integers")
 _X86 = ("x86_64", "amd64")

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.flow import Flow
-from passmgr.ir.analysis.range_rules import moved_inputs, range_of_tensor
-from passmgr.ir.copying import is_probe
-from passmgr.ir.structure import constant, op_name
+from passmgr.sdk.graph import Flow, constant, op_name
+from passmgr.sdk.ranges import moved_inputs, range_of_tensor
+from passmgr.sdk.rewriting import is_probe
 
 LARGEST = 65504.0
 _LEAST = 2.0**-18

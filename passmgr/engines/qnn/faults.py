@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.facts import is_concrete
-from passmgr.ir.analysis.ranges import Range, Ranges
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.copying import is_probe
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import constant, is_static, op_name
+from passmgr import Refusal
+from passmgr.sdk.graph import attribute, constant, is_static, op_name
+from passmgr.sdk.ranges import Range, Ranges
+from passmgr.sdk.rewriting import is_probe
+from passmgr.sdk.shapes import Shapes, is_concrete
 
 _OPERATORS = {
     **dict.fromkeys(("Mish", "Softplus"), Refusal("too coarsely", "operator")),

@@ -7,16 +7,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import onnx_ir as ir
 
+from passmgr import Executable
 from passmgr.engines.qnn.extremes import LARGEST, Extremes
 from passmgr.engines.qnn.limits import safe_ranges
 from passmgr.errors import OutOfRange, PassmgrWarning
-from passmgr.ir.analysis.flow import Flow
-from passmgr.ir.analysis.range_rules import moved_inputs
-from passmgr.ir.analysis.ranges import Range, accepted, range_of_type
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.retyping import FLOATS
-from passmgr.protocols.engines import Executable
-from passmgr.runtime.artifact.records import Record
+from passmgr.sdk.engines import Record
+from passmgr.sdk.graph import FLOATS, Flow
+from passmgr.sdk.ranges import Range, accepted, moved_inputs, range_of_type
+from passmgr.sdk.shapes import Shapes
 
 _INT32 = range_of_type(ir.DataType.INT32)
 _SATURATED = 131_072

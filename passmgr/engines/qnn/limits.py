@@ -6,16 +6,14 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from passmgr import Refusal
 from passmgr.engines.qnn.digits import WHOLE_IN_FLOAT16, Digits
 from passmgr.engines.qnn.extremes import LARGEST, Extremes
 from passmgr.engines.qnn.faults import Known, fault
-from passmgr.ir.analysis.effects import RANDOM_OPS
-from passmgr.ir.analysis.range_rules import moved_inputs
-from passmgr.ir.analysis.ranges import COMPARISONS, Range, range_of_type
-from passmgr.ir.copying import is_probe
-from passmgr.ir.io.tensors import holds_weight
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes, constant, op_name, reads, results
+from passmgr.sdk.graph import RANDOM_OPS, all_nodes, constant, op_name, reads, results
+from passmgr.sdk.ranges import COMPARISONS, Range, moved_inputs, range_of_type
+from passmgr.sdk.rewriting import is_probe
+from passmgr.sdk.weights import holds_weight
 
 _T = ir.DataType
 _WIDE = (_T.INT32, _T.UINT32, _T.INT64, _T.UINT64)

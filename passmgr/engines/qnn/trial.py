@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from passmgr.cleanup import temporary_folder
+from passmgr import Target
 from passmgr.engines.qnn.engine import Qnn
 from passmgr.errors import EngineError
 from passmgr.options import Options
-from passmgr.protocols.target import Target
+from passmgr.sdk.engines import temporary_folder
 
 _MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
 

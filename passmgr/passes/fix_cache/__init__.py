@@ -9,8 +9,8 @@ prompt may be cut anywhere. What fails a test is refused.
 
 import onnx_ir as ir
 
+from passmgr import Context, Pass
 from passmgr.errors import OptionError
-from passmgr.ir.writing import collector_paused
 from passmgr.options import Options
 from passmgr.passes.fix_cache.attention import Attention
 from passmgr.passes.fix_cache.fused import lower_fused
@@ -20,9 +20,8 @@ from passmgr.passes.fix_cache.roles import declare, find_roles, refusal, shapes_
 from passmgr.passes.fix_cache.tables import Tables
 from passmgr.passes.fix_cache.tokens import Tokens
 from passmgr.passes.fix_shapes import propagate
-from passmgr.passes.rewriter import Rewriter
-from passmgr.protocols.passes import Context, Pass
-from passmgr.runtime.artifact import notes
+from passmgr.sdk.rewriting import Rewriter, collector_paused
+from passmgr.sdk.running import notes
 
 _USUAL_CHUNK = 64
 

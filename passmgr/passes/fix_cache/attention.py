@@ -12,13 +12,11 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.analysis.effects import opset_of
-from passmgr.ir.structure import op_name, reads
 from passmgr.passes.fix_cache.probes import Probe, Probes, where
 from passmgr.passes.fix_cache.roles import CONVERSIONS, MOVES, refusal
-from passmgr.runtime.artifact.decoder import CacheTensor, Decoder
+from passmgr.sdk.evaluation import Array
+from passmgr.sdk.graph import attribute, op_name, opset_of, reads
+from passmgr.sdk.running import CacheTensor, Decoder
 
 _RESHAPES = frozenset({"Expand", "Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 _LINEAR = frozenset({"Add", "Div", "Dropout", "Mul", "Neg", "Sub", "Where"}) | CONVERSIONS

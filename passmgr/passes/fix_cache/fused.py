@@ -4,17 +4,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.structure import op_name
 from passmgr.passes.fix_cache.roles import GROUP_QUERY, declare, declared_shapes, shapes_at
-from passmgr.passes.rewriter import Rewriter
-from passmgr.rules import ROUNDING
-from passmgr.rules.applying import Applier
-from passmgr.rules.rule import Rule, installed_rules
-from passmgr.rules.search import Search
-from passmgr.rules.standard import attention
-from passmgr.runtime.artifact.decoder import Decoder
+from passmgr.rules import ROUNDING, Rule
+from passmgr.sdk.forms import Applier, Search, attention, installed_rules
+from passmgr.sdk.graph import attribute, op_name
+from passmgr.sdk.rewriting import Rewriter
+from passmgr.sdk.running import Decoder
+from passmgr.sdk.shapes import Shapes
 
 _RULES = {op: rule for rule in attention.RULES for op in rule.ops} | {
     GROUP_QUERY: Rule("growing-cache", (GROUP_QUERY,), attention.with_growing_cache, ROUNDING)

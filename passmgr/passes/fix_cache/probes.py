@@ -8,16 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array, compute
-from passmgr.ir.analysis.facts import MAX_CONTENT, Fact, is_concrete
-from passmgr.ir.analysis.shape_rules import shape_window
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.copying import extract
-from passmgr.ir.ort import ONE_THREAD, RuntimeRefusal
-from passmgr.ir.reference.sessions import Session
-from passmgr.ir.structure import constant, op_name, reads, reads_only_shape
-from passmgr.ir.writing import to_proto
 from passmgr.passes.fix_cache.roles import (
     declare,
     declared_shapes,
@@ -25,8 +15,13 @@ from passmgr.passes.fix_cache.roles import (
     refusal,
     shapes_at,
 )
-from passmgr.runtime.artifact.decoder import Decoder
-from passmgr.wording import plural
+from passmgr.sdk.engines import plural
+from passmgr.sdk.evaluation import ONE_THREAD, Array, RuntimeRefusal, Session, compute
+from passmgr.sdk.graph import attribute, constant, op_name, reads, reads_only_shape
+from passmgr.sdk.protos import to_proto
+from passmgr.sdk.rewriting import extract
+from passmgr.sdk.running import Decoder
+from passmgr.sdk.shapes import MAX_CONTENT, Fact, Shapes, is_concrete, shape_window
 
 _FEW_TOKENS, _FEW_ROWS = 5, 3
 

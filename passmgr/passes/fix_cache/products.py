@@ -12,7 +12,7 @@ import numpy as np
 from passmgr.passes.fix_cache.attention import Product
 from passmgr.passes.fix_cache.probes import Probes
 from passmgr.passes.fix_cache.tables import emit
-from passmgr.passes.rewriter import Rewriter
+from passmgr.sdk.rewriting import Rewriter
 
 
 def multiply_in_place(editor: Rewriter, product: Product, probes: Probes) -> bool:

@@ -9,14 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import ModelError, OptionError, listing, suggest
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.analysis.effects import opset_of
-from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.reference.feeds import describe
-from passmgr.ir.structure import op_name
 from passmgr.options import Options
-from passmgr.runtime.artifact.decoder import CacheTensor, Decoder, Role
+from passmgr.sdk.evaluation import Array, describe
+from passmgr.sdk.graph import attribute, op_name, opset_of
+from passmgr.sdk.running import CacheTensor, Decoder, Role
+from passmgr.sdk.shapes import Shapes
 
 MOVES = frozenset(
     "Concat Expand Flatten Gather Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()  # noqa: SIM905

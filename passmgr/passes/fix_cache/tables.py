@@ -7,12 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.names import Namer, defined_values
 from passmgr.passes.fix_cache.attention import Bias, by_token
 from passmgr.passes.fix_cache.probes import Probe, Probes, where
 from passmgr.passes.fix_cache.roles import refusal
-from passmgr.passes.rewriter import Rewriter
+from passmgr.sdk.evaluation import Array
+from passmgr.sdk.rewriting import Namer, Rewriter, defined_values
 
 _HIDDEN = -1e4
 """Below this, all biases are alike to a softmax."""

@@ -10,14 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
-from passmgr.ir.analysis.attributes import attribute
-from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.analysis.effects import opset_of
-from passmgr.ir.structure import reads
 from passmgr.passes._fused import ELEMENTWISE
 from passmgr.passes.fix_cache.attention import Attention
 from passmgr.passes.fix_cache.probes import Probes, where
 from passmgr.passes.fix_cache.roles import CONVERSIONS, MOVES, refusal
+from passmgr.sdk.evaluation import Array
+from passmgr.sdk.graph import attribute, opset_of, reads
 
 _NOBODY = -1
 # DynamicQuantizeLinear takes its range from all tokens, which only changes how each is rounded.

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from passmgr import Executable
 from passmgr.engines.ascend.simulator.streams import Item, Stream, StreamRunner
-from passmgr.engines.onnxruntime.pooled import PooledSession
-from passmgr.engines.onnxruntime.sequences import SequenceSession
 from passmgr.errors import EngineError
 from passmgr.protocols import devices
 from passmgr.protocols.devices import Array, DeviceFailure, DeviceTensor, WrongShape
-from passmgr.protocols.engines import Executable
-from passmgr.runtime.execution.binding import unload
-from passmgr.runtime.execution.memory import aligned
+from passmgr.sdk.providers import PooledSession, SequenceSession
+from passmgr.sdk.running import aligned, unload
 
 _WORTH_A_THREAD = 300e-6
 """Seconds. Handing shorter work to another thread costs more than overlapping it saves."""

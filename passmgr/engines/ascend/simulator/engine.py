@@ -6,19 +6,16 @@ from typing import ClassVar, Self
 
 import onnx_ir as ir
 
+from passmgr import Refusal, Verdict
 from passmgr.engines.ascend import limits, operators
 from passmgr.engines.ascend.simulator.device import SimulatedDevice
 from passmgr.engines.ascend.traits import AscendTraits, taken
-from passmgr.engines.onnxruntime.engine import OnnxRuntimeEngine
-from passmgr.ir.analysis.signatures import type_signature
-from passmgr.ir.reference.ort_support import Kernels
-from passmgr.ir.reference.rounding import force_rounding
-from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_nodes
 from passmgr.options import Options
-from passmgr.options.ascend.chips import chip
 from passmgr.protocols.devices import Device, DeviceSpec
-from passmgr.protocols.engines import Verdict
+from passmgr.sdk.evaluation import Kernels, force_rounding
+from passmgr.sdk.graph import all_nodes, type_signature
+from passmgr.sdk.providers import OnnxRuntimeEngine
+from passmgr.sdk.settings import chip
 
 
 @dataclass(frozen=True)

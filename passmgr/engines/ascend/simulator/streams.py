@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from passmgr.protocols.devices import DeviceFailure, DeviceTimeout
-from passmgr.threads import Worker
+from passmgr.sdk.engines import Worker
 
 Item = tuple[Callable[..., object] | None, Any, Any]
 """A function and its two arguments; or None, a stream, and how many of its items must be done."""

@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.ir.analysis.facts import Fact
-from passmgr.passes.rewriter import Rewriter
 from passmgr.protocols.target import Target
 from passmgr.rules.goals import Goal, operand_of
 from passmgr.rules.rule import Rule
 from passmgr.rules.search import Search
+from passmgr.sdk._rewriter import Rewriter
 
 Mode: TypeAlias = Literal["auto", "fuse", "decompose"]
 Operand: TypeAlias = ir.Value | np.ndarray[Any, Any] | None
