@@ -1,64 +1,63 @@
 """The command line. Exit status: 0; 1 where a check fails; 2 for bad input; 70 for our own bug."""
 
-import atexit
-import gc
+import importlib
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from passmgr import cleanup
-from passmgr.cli import (
-    cache,
-    compare,
-    compiling,
-    debug,
-    doctor,
-    explaining,
-    exporting,
-    listing,
-    opt,
-    options,
-    partitioning,
-    running,
-    tile,
-)
 from passmgr.cli.common import complain, flag, say, tell, with_flag_groups
+from passmgr.cli.start_up import start
 from passmgr.errors import PassmgrError, PassmgrWarning
 
-app = typer.Typer(
-    help="Optimise an ONNX model, cut it across an NPU and the CPU, compile it and run it.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-_command: Callable[..., None]
-for _command in (
-    running.run,
-    compiling.compile,
-    exporting.export,
-    partitioning.partition,
-    partitioning.merge,
-    opt.opt,
-    explaining.explain,
-    explaining.report,
-    explaining.diff,
-    compare.compare,
-    tile.tile,
-    cache.cache,
-    doctor.doctor,
-):
-    app.command()(with_flag_groups(_command))
-app.command("list")(listing.list_things)
-app.add_typer(options.app, name="options")
-for _command in (debug.bisect, debug.reduce, debug.replay):
-    app.command(rich_help_panel="Debugging passes")(with_flag_groups(_command))
+_MODULES = {
+    "run": "running",
+    "compile": "compiling",
+    "export": "exporting",
+    **dict.fromkeys(("partition", "merge"), "partitioning"),
+    "opt": "opt",
+    **dict.fromkeys(("explain", "report", "diff"), "explaining"),
+    "compare": "compare",
+    "tile": "tile",
+    "cache": "cache",
+    "doctor": "doctor",
+    "list": "listing",
+    "options": "options",
+    **dict.fromkeys(("bisect", "reduce", "replay"), "debug"),
+}
+"""The commands in the order of the help, each with its module."""
+
+
+def _app(command: str | None) -> typer.Typer:
+    """Return the program with only this command or, if there is none such, with all of them."""
+    app = typer.Typer(
+        help="Optimise an ONNX model, cut it across an NPU and the CPU, compile it and run it.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_global_flags)
+    for name in [command] if command in _MODULES else _MODULES:
+        module = importlib.import_module(f"passmgr.cli.{_MODULES[name]}")
+        if name == "options":
+            app.add_typer(module.app, name=name)
+        elif name == "list":
+            app.command(name)(module.list_things)
+        else:
+            panel = "Debugging passes" if _MODULES[name] == "debug" else None
+            app.command(rich_help_panel=panel)(with_flag_groups(getattr(module, name)))
+    return app
+
+
+def _command_in(arguments: Sequence[str]) -> str | None:
+    return next((word for word in arguments if word != "--traceback"), None)
 
 
 def _print_version(asked: bool) -> None:
@@ -69,7 +68,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _global_flags(
     version: Annotated[
         bool, flag("--version", "Print the version.", callback=_print_version, is_eager=True)
@@ -84,9 +82,7 @@ def _global_flags(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if arguments is None:
-        atexit.register(gc.freeze)  # or Python would walk a whole model only to exit
-        if sys.argv[1:2] in (["partition"], ["merge"]):  # these end once the model is written
-            gc.disable()
+        start(_command_in(sys.argv[1:]))
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -143,7 +139,7 @@ def _run(arguments: list[str]) -> int:
         warnings.simplefilter("always", PassmgrWarning)
         warnings.showwarning = show_warning
         try:
-            app(arguments, prog_name="passmgr")
+            _app(_command_in(arguments))(arguments, prog_name="passmgr")
         except SystemExit as stop:
             if isinstance(stop.__context__, BrokenPipeError):  # which Typer turns into status 1
                 raise stop.__context__ from None

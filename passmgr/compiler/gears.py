@@ -17,7 +17,6 @@ from passmgr.ir.analysis.gears import gear_facts
 from passmgr.ir.copying import copy_model
 from passmgr.options import Options
 from passmgr.options.ascend import grammars
-from passmgr.passes.fix_cache import chunk_of
 from passmgr.passes.fix_shapes import dimension_names, fix_shapes, input_sizes
 from passmgr.protocols.errors import blamed_on
 from passmgr.protocols.gears import CONTENTS, SHAPES, GearsRefused, Row, mark
@@ -138,6 +137,8 @@ def decoder_gears(
     build: Callable[[Callable[[], ir.Model], Options], CompiledModel],
 ) -> ShapedModel:
     """Compile a language model for a chunk of a prompt, and for a single token."""
+    from passmgr.passes.fix_cache import chunk_of
+
     gears: list[tuple[Shapes, CompiledModel]] = []
     with ExitStack() as on_failure:
         for tokens in dict.fromkeys((chunk_of(options), 1)):

@@ -1,13 +1,15 @@
 """The repeated layers of a plan, and why it is cut between them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
-
-from passmgr.compiler.plan.bound_plan import BoundPlan
 from passmgr.errors import listing
 from passmgr.wording import one_line, plural
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from passmgr.compiler.plan.bound_plan import BoundPlan
 
 _FAMILIES_SHOWN = 8
 _CAUSES = {
@@ -17,7 +19,7 @@ _CAUSES = {
 }
 
 
-def layers(plan: BoundPlan) -> dict[str, Any] | None:
+def layers(plan: "BoundPlan") -> dict[str, Any] | None:
     """Return the option that cuts between layers and their families, or None if none does."""
     placement = plan.placement
     options, main = placement.candidates.options, placement.candidates.model.graph
@@ -70,6 +72,6 @@ def layer_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def _has_whole_layers(plan: BoundPlan, graph: ir.Graph) -> bool:
+def _has_whole_layers(plan: "BoundPlan", graph: "ir.Graph") -> bool:
     found, stage_of = plan.placement.layers.get(graph), plan.placement.stage_of
     return found is not None and all(len({stage_of[n] for n in b}) == 1 for b in found.blocks)
