@@ -100,10 +100,7 @@ def tile(
         with watch.watching() as instruments:
             instruments.append(Progress(status.show))
             if watch.verify_each or watch.check_each:
-                instruments += [
-                    Verify(),
-                    CheckTiles(feeds if watch.check_each else None, seed=seed),
-                ]
+                instruments += [CheckTiles(feeds, seed=seed)] * watch.check_each + [Verify()]
             lowered = lower(
                 optimised,
                 bounds=bounds,

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import onnx_ir as ir
 
 from passmgr.debug.case import Case, Halt, check_that_found, quietly
-from passmgr.debug.numerical import fault_since
+from passmgr.debug.numerical import fault_since, require_onnx
 from passmgr.errors import EngineError, ModelError, PipelineError
-from passmgr.ir.copying import copy_model
 from passmgr.ir.reference.check import Baseline
 from passmgr.pipeline import Instrument, PassError, PassRun, PipelineRun, Verify
-from passmgr.pipeline.instruments.verify import structure_fault
+from passmgr.pipeline.instruments.verify import first_fault
+from passmgr.pipeline.irs import in_play
 from passmgr.protocols.passes import Pass
 
-Test = Callable[[ir.Model], str | bool | None]
+Test = Callable[[Any], str | bool | None]
 """Says what is wrong with a model, or just False. None or True means that it is good."""
 
 
@@ -68,6 +69,11 @@ class _Limit(Instrument):
         self._last, self._rewrites = last, rewrites
         self.suspects: list[PassRun] = []
         self.steps: dict[int, list[str]] = {}
+        self.unit: object = None
+        self._found: dict[int, object] = {}
+
+    def before_pass(self, run: PassRun) -> None:
+        self._found[run.number] = run.unit
 
     def should_step(self, run: PassRun, what: str) -> bool:
         steps = self.steps.setdefault(run.number, [])
@@ -77,6 +83,7 @@ class _Limit(Instrument):
     def after_pass(self, run: PassRun) -> None:
         # A pass that denies its changes is a suspect too, so none is left out.
         self.suspects.append(run)
+        self.unit = run.unit
         if run.number == self._last:
             raise Halt
 
@@ -84,6 +91,7 @@ class _Limit(Instrument):
         self.suspects.append(run)
 
     def rolled_back(self, model: ir.Model, first: int, error: Exception) -> None:
+        self.unit = next(unit for number, unit in self._found.items() if number >= first)
         if self._last is not None and first <= self._last <= self.suspects[-1].number:
             raise Halt
         self.suspects = [run for run in self.suspects if run.number < first]
@@ -105,6 +113,7 @@ def bisect(
         PipelineError: The model fails the test before any pass.
     """
     if test is None and case.check == "outputs":
+        require_onnx(case.model)
         try:
             baseline = Baseline(case.model, case.inputs, seed=case.seed)
             case, test = replace(case, inputs=baseline.inputs), partial(fault_since, baseline)
@@ -112,7 +121,7 @@ def bisect(
             # A crash can be found without running the model.
             if _trial(case, _Limit(), None) is None:
                 raise
-    elif test is not None and (fault := _judge(test, copy_model(case.model))):
+    elif test is not None and (fault := _judge(test, case.copy())):
         raise PipelineError(f"The check fails before any pass has run: {fault}. Mend it first.")
     trial = partial(_trial, test=test)
 
@@ -161,18 +170,19 @@ def _least_failing(most: int, fault: str, fails: Callable[[int], str | None]) ->
 
 
 def _trial(case: Case, limit: _Limit, test: Test | None) -> str | None:
-    model = copy_model(case.model)
+    model = case.copy()
     try:
         with quietly(), suppress(Halt):
             case.run_on(model, Verify(thorough=case.check == "structure"), limit)
     except (PassError, ModelError) as error:  # A later pass may be the one to refuse the model.
         return str(error).rstrip(".")
-    if broken := structure_fault(model):
+    unit = model if limit.unit is None else limit.unit
+    if broken := first_fault(model, unit):
         return f"the model is broken: {broken}"
-    return _judge(test, model) if test else None
+    return _judge(test, in_play(model, unit)[0]) if test else None
 
 
-def _judge(test: Test, model: ir.Model) -> str | None:
+def _judge(test: Test, model: object) -> str | None:
     verdict = test(model)
     if verdict is None or isinstance(verdict, str):
         return verdict or None

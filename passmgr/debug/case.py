@@ -8,15 +8,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import onnx_ir as ir
-
 from passmgr.debug.numerical import CheckOutputs, OutputsError
 from passmgr.errors import PassmgrError
-from passmgr.ir.copying import copy_model
 from passmgr.options import Options
 from passmgr.pipeline import CheckError, Instrument, PassError, PassManager, PassRun, Verify
+from passmgr.pipeline.irs import adapter_of, in_play
 from passmgr.protocols.engines import Engine
-from passmgr.protocols.passes import Pass
 
 CheckKind = Literal["crash", "structure", "outputs"]
 
@@ -26,11 +23,12 @@ class Case:
     """All that it takes to repeat a run of a pipeline. Its model is never modified.
 
     Attributes:
+        model: An `onnx_ir.Model`, or a unit of another IR that has an `IrAdapter`.
         check: What counts as a failure: a crash alone, a broken structure too, or other outputs.
         inputs: For comparing outputs. Those that are missing are made up from `seed`.
     """
 
-    model: ir.Model
+    model: Any
     pipeline: PassManager
     options: Options = field(default_factory=Options)
     engines: Sequence[Engine] = ()
@@ -38,7 +36,11 @@ class Case:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
 
-    def run(self, *instruments: Instrument) -> ir.Model:
+    def copy(self) -> Any:
+        """Return a copy of the model."""
+        return adapter_of(self.model).copy(self.model)
+
+    def run(self, *instruments: Instrument) -> Any:
         """Run the pipeline on a copy, with the check after each pass, and return the copy.
 
         Raises:
@@ -47,15 +49,14 @@ class Case:
         checks: list[Instrument] = [] if self.check == "crash" else [Verify()]
         if self.check == "outputs":
             checks.append(CheckOutputs(self.inputs, seed=self.seed))
-        model = copy_model(self.model)
-        self.run_on(model, *instruments, *checks)
-        return model
+        return self.run_on(self.copy(), *instruments, *checks)
 
-    def run_on(self, model: ir.Model, *instruments: Instrument) -> None:
-        """Run the pipeline on another model, in place, with no check."""
-        self.pipeline.run(
+    def run_on(self, model: Any, *instruments: Instrument) -> Any:
+        """Run the pipeline on another model, in place, with no check. Return what it ends with."""
+        result = self.pipeline.run(
             model, options=self.options, engines=self.engines, instruments=instruments
         )
+        return in_play(model, result.unit)[0]
 
     def failure(self) -> PassError | None:
         """Run quietly, and return the failure of a pass, if there is one."""
@@ -76,12 +77,16 @@ class Case:
 
     def at_pass(self, number: int) -> "Case | None":
         """Return the pass of that number alone, on the model as it found it, if it is reached."""
-        model, stop = copy_model(self.model), _StopBefore(number)
+        model, stop = self.copy(), _StopBefore(number)
         with quietly(), suppress(Halt, PassmgrError):
             self.run_on(model, stop)
         if stop.reached is None:
             return None
-        return replace(self, model=model, pipeline=PassManager([stop.reached]))
+        return replace(
+            self,
+            model=in_play(model, stop.reached.unit)[0],
+            pipeline=PassManager([stop.reached.pass_]),
+        )
 
     def narrowed(self, failure: PassError) -> "Case":
         """Return the failing pass alone if it fails that way too, and otherwise this case."""
@@ -96,11 +101,11 @@ class Halt(BaseException):
 class _StopBefore(Instrument):
     def __init__(self, number: int) -> None:
         self._number = number
-        self.reached: Pass | None = None
+        self.reached: PassRun | None = None
 
     def before_pass(self, run: PassRun) -> None:
         if run.number == self._number:
-            self.reached = run.pass_
+            self.reached = run
             raise Halt
 
 

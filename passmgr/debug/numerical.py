@@ -5,10 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passmgr.errors import PipelineError
 from passmgr.ir.reference.check import Baseline
 from passmgr.pipeline import CheckError, Instrument, PassRun, PipelineRun
 from passmgr.pipeline.failures import describe_pass
-from passmgr.pipeline.instruments.verify import structure_fault
+from passmgr.pipeline.irs.onnx_models import structure_fault
 
 
 class OutputsError(CheckError):
@@ -16,6 +17,15 @@ class OutputsError(CheckError):
 
     inputs: Mapping[str, Any]
     seed: int
+
+
+def require_onnx(model: object, job: str = "Comparing outputs") -> None:
+    """Refuse another IR, which passmgr can neither run nor save."""
+    if not isinstance(model, ir.Model):
+        raise PipelineError(
+            f"{job} needs an ONNX model, and this is a {type(model).__name__}. "
+            'Use `bisect` with a test of your own, or with check="structure" in the case.'
+        )
 
 
 def fault_since(baseline: Baseline, model: ir.Model) -> str | None:
@@ -46,6 +56,7 @@ class CheckOutputs(Instrument):
         self._given, self._dims, self._seed = inputs, dims, seed
 
     def before_pipeline(self, pipeline: PipelineRun) -> None:
+        require_onnx(pipeline.model)
         # A language model gets other inputs and outputs, so it is judged from then on.
         self._is_waiting = bool(pipeline.options.max_context)
         if not self._is_waiting:

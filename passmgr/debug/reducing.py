@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.debug.case import Case, check_that_found, quietly
-from passmgr.debug.numerical import OutputsError
+from passmgr.debug.numerical import OutputsError, require_onnx
 from passmgr.errors import PassmgrError, PassmgrWarning, PipelineError
 from passmgr.ir.copying import copy_model, extract
 from passmgr.ir.io.tensors import holds_weight
@@ -151,6 +151,7 @@ def reduce(
     Raises:
         PipelineError: The case does not fail.
     """
+    require_onnx(case.model, "Reducing")
     # Comparing outputs comes last, since it alone needs a model that runs.
     cheap = replace(case, check="structure") if case.check == "outputs" else case
     failure = cheap.failure() or _failure(case)

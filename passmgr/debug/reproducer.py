@@ -18,7 +18,7 @@ import onnx_ir as ir
 from pydantic import BaseModel, NonNegativeInt
 
 from passmgr.debug.case import Case, CheckKind, check_that_found
-from passmgr.debug.numerical import OutputsError
+from passmgr.debug.numerical import OutputsError, require_onnx
 from passmgr.engines.registry import resolve_engines
 from passmgr.errors import OptionError, OutputError, PassmgrError, PipelineError
 from passmgr.files import replacing_folder
@@ -77,6 +77,7 @@ class Reproducer(Instrument):
         self._start: ir.Model | None = None
 
     def before_pipeline(self, pipeline: PipelineRun) -> None:
+        require_onnx(pipeline.model, "A reproducer")
         self._start = None if self._source else copy_model(pipeline.model)
 
     def after_pipeline(self, pipeline: PipelineRun, error: BaseException | None) -> None:
@@ -132,6 +133,7 @@ def check_destination(folder: str | os.PathLike[str]) -> None:
 
 def save_case(case: Case, folder: str | os.PathLike[str], failure: str = "") -> None:
     """Write a reproducer, aside and then renamed. `failure` is kept for the reader."""
+    require_onnx(case.model, "A reproducer")
     check_destination(folder)
     options = case.options.to_dict()
     with replacing_folder(folder) as aside:

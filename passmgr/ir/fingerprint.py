@@ -8,9 +8,6 @@ from passmgr.ir.copying import MODEL_FIELDS
 from passmgr.ir.structure import graphs_and_nodes
 from passmgr.ir.writing import collector_paused
 
-LOWERED = "passmgr.lowered"
-"""In a graph's ``meta``: an immutable program that stands in for it, with ``lines()``."""
-
 _BODY_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
@@ -21,7 +18,7 @@ def fingerprint(model: ir.Model) -> list[Any]:
     Tensors are compared by identity and never read, so the cost does not grow with the weights.
     """
     marks: list[Any] = [getattr(model, name) for name in MODEL_FIELDS]
-    marks += [*model.metadata_props.items(), *model.functions, model.graph.meta.get(LOWERED)]
+    marks += [*model.metadata_props.items(), *model.functions]
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         graphs, nodes = graphs_and_nodes(root)
         for graph in graphs:

@@ -5,6 +5,7 @@ from passmgr.pipeline.failures import CheckError, ConstraintWarning, PassError
 from passmgr.pipeline.instruments.printing import PrintIR
 from passmgr.pipeline.instruments.timing import Progress, Timing
 from passmgr.pipeline.instruments.verify import Verify
+from passmgr.pipeline.irs import IrAdapter, register_ir
 from passmgr.pipeline.manager import PassManager, RunResult
 from passmgr.pipeline.steps import Repeat, Try
 from passmgr.protocols.instruments import Instrument, PassRun, PipelineRun
@@ -13,6 +14,7 @@ __all__ = [
     "CheckError",
     "ConstraintWarning",
     "Instrument",
+    "IrAdapter",
     "PassError",
     "PassManager",
     "PassRun",
@@ -25,4 +27,5 @@ __all__ = [
     "Timing",
     "Try",
     "Verify",
+    "register_ir",
 ]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from passmgr.errors import PipelineError
 from passmgr.ir.provenance import origins
+from passmgr.pipeline.irs import adapter_of
 from passmgr.protocols.engines import Engine
 from passmgr.protocols.instruments import Instrument, PassRun, PipelineRun
 from passmgr.protocols.passes import Analysis
@@ -70,7 +71,9 @@ class RunContext:
         self._engines = pipeline.engines
         self._given = pipeline.engines if targets is None else targets
         self.remarks: list[Remark] = []
-        self._model = pipeline.model
+        self.unit: Any = pipeline.model
+        self.subject: Any = pipeline.model
+        """What the running pass was given."""
         self._analyses: dict[_Request, _Cached] = {}
         self._computing: dict[_Request, set[Analysis[Any]]] = {}
         """The analyses under way, outermost first, each with its sources so far."""
@@ -112,16 +115,21 @@ class RunContext:
             hook(self.current, analysis)
         sources = self._computing[request] = {analysis}
         try:
-            result = analysis(self._model, self) if graph is None else analysis(graph)
+            result = analysis(self.subject, self) if graph is None else analysis(graph)
             return _Cached(result, sources)
         finally:
             del self._computing[request]
             for hook in self._after_analysis:
                 hook(self.current, analysis)
 
-    def remark(self, node: ir.Node, message: str) -> None:
-        remark = Remark(self.current.name, node.name or "", message, tuple(origins(node)))
-        self.remarks.append(remark)
+    def remark(self, node: Any, message: str) -> None:
+        name = str(getattr(node, "name", node) or "")
+        sources = tuple(origins(node)) if isinstance(node, ir.Node) else (name,)
+        self.remarks.append(Remark(self.current.name, name, message, sources))
+
+    def replace(self, unit: object) -> None:
+        adapter_of(unit)
+        self.unit = self.current.unit = unit
 
     def step(self, what: str) -> bool:
         allowed = True

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from passmgr.errors import ModelError
 from passmgr.options import Options
 from passmgr.pipeline.catalog import Catalog
 from passmgr.pipeline.context import Remark, RunContext
+from passmgr.pipeline.irs import adapter_of
 from passmgr.pipeline.runner import Runner
 from passmgr.pipeline.steps import Pipeline, as_steps, passes_of
 from passmgr.pipeline.text import format_steps, parse_steps
@@ -30,6 +30,11 @@ class RunResult:
     changed: bool
     remarks: Sequence[Remark]
     _context: RunContext = field(repr=False)
+
+    @property
+    def unit(self) -> Any:
+        """What the pipeline ended with: `model`, unless a pass called ``ctx.replace``."""
+        return self._context.unit
 
     @property
     def rewritten(self) -> bool:
@@ -73,7 +78,7 @@ class PassManager(Pipeline, ir.passes.InPlacePass):
 
     def run(
         self,
-        model: ir.Model,
+        model: Any,
         *,
         options: Options | Mapping[str, Any] | None = None,
         engines: Sequence[Engine | Target] = (),
@@ -82,15 +87,13 @@ class PassManager(Pipeline, ir.passes.InPlacePass):
     ) -> RunResult:
         """Edit the model in place. Its nodes are first sorted and given unique names if need be.
 
+        It is an `onnx_ir.Model`, or a unit of another IR that has an `IrAdapter`.
+
         Raises:
             PassError: A pass crashed, or a check refused its result. The model is as it was left.
             PipelineError: A ``repeat`` did not settle.
         """
-        if not isinstance(model, ir.Model):
-            raise ModelError(
-                f"A pipeline edits an onnx_ir.Model, and was given a {type(model).__name__}. "
-                "passmgr.optimize takes a path or a ModelProto too."
-            )
+        adapter_of(model)
         given, watching = tuple(engines), tuple(instruments)
         objects = tuple(each.engine if isinstance(each, Target) else each for each in given)
         pipeline = PipelineRun(self.steps, model, Options.of(options), objects)

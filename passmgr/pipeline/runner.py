@@ -7,11 +7,12 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+import onnx_ir as ir
 
 from passmgr.errors import PassmgrError, PassmgrWarning, PipelineError, listing
-from passmgr.ir.copying import copy_model, replace_contents
 from passmgr.pipeline.context import RunContext, hooks
 from passmgr.pipeline.failures import PassError, describe_pass
+from passmgr.pipeline.irs import adapter_of, in_play
 from passmgr.pipeline.provenance.tracker import ProvenanceTracker
 from passmgr.pipeline.steps import Repeat, Step, Try
 from passmgr.pipeline.text import format_steps
@@ -32,7 +33,9 @@ class Runner:
         self._should_run = hooks(instruments, "should_run")
         self._before_pass = hooks(instruments, "before_pass")
         self._after_pass = hooks(instruments, "after_pass")
-        self._provenance = ProvenanceTracker(pipeline.model, pipeline.options.host_ops)
+        self._provenance = None
+        if isinstance(pipeline.model, ir.Model):
+            self._provenance = ProvenanceTracker(pipeline.model, pipeline.options.host_ops)
         self._count = 0
         self._changers: list[str] = []
 
@@ -51,7 +54,7 @@ class Runner:
                 self.context.clean_ups.pop()(failure)
             for hook in hooks(self._instruments, "after_pipeline"):
                 hook(self._pipeline, failure)
-        return bool(self._changers) or self._provenance.had_to_sort
+        return bool(self._changers or (self._provenance and self._provenance.had_to_sort))
 
     def _steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -64,7 +67,9 @@ class Runner:
 
     def _pass(self, pass_: Pass) -> None:
         self._count += 1
-        run = self.context.current = PassRun(pass_, self._count, self._model)
+        run = self.context.current = PassRun(
+            pass_, self._count, self._model, unit=self.context.unit
+        )
         # Every instrument is asked, so that none miscounts when another refuses first.
         if self._should_run and not pass_.required:
             answers = [hook(run) for hook in self._should_run]
@@ -77,7 +82,8 @@ class Runner:
             if run.changed:
                 self._changers.append(pass_.name)
                 self.context.invalidate(run)
-                self._provenance.update(pass_, self.context.remarks)
+                if self._provenance:
+                    self._provenance.update(pass_, self.context.remarks)
             for hook in self._after_pass:
                 hook(run)
         except Exception as error:
@@ -86,9 +92,12 @@ class Runner:
             raise
 
     def _call(self, run: PassRun) -> None:
+        subject = self.context.subject = self._subject(run.pass_)
         started = perf_counter()
         try:
-            changed = run.pass_.run(self._model, self.context)
+            changed = run.pass_.run(subject, self.context)
+            if isinstance(changed, bool | np.bool_) and changed:
+                adapter_of(run.unit).refresh(run.unit)
         except (PassmgrError, PassmgrWarning):
             raise  # These are about the user's model or options, and say so themselves.
         except (Exception, SystemExit) as error:
@@ -105,6 +114,17 @@ class Runner:
                 run.number,
             )
         run.changed = bool(changed)
+
+    def _subject(self, pass_: Pass) -> object:
+        for unit in in_play(self._model, self.context.unit):
+            if isinstance(unit, pass_.works_on):
+                return unit
+        kinds = pass_.works_on if isinstance(pass_.works_on, tuple) else (pass_.works_on,)
+        raise PipelineError(
+            f"{describe_pass(pass_)} works on a {' or a '.join(k.__name__ for k in kinds)}, and "
+            f"the pipeline has a {type(self.context.unit).__name__}. Take the pass out, or set its "
+            "`works_on`."
+        )
 
     def _repeat(self, group: Repeat) -> None:
         starts = []
@@ -124,15 +144,19 @@ class Runner:
         )
 
     def _try(self, group: Try) -> None:
-        saved, first = copy_model(self._model), self._count + 1
+        unit, first = self.context.unit, self._count + 1
+        saved = [(each, adapter_of(each).copy(each)) for each in in_play(self._model, unit)]
         changes, remarks = len(self._changers), len(self.context.remarks)
         try:
             self._steps(group.steps)
         except PassmgrError as error:
-            replace_contents(self._model, saved)
+            for each, copy in saved:
+                adapter_of(each).restore(each, copy)
+            self.context.unit = unit
             del self._changers[changes:], self.context.remarks[remarks:]
             self.context.invalidate(None)
-            self._provenance.reset()
+            if self._provenance:
+                self._provenance.reset()
             for hook in hooks(self._instruments, "rolled_back"):
                 hook(self._model, first, error)
             message = f"{format_steps([group])} was rolled back. {error}"

@@ -30,6 +30,7 @@ class PassRun:
         changed: What the pass returned, once it has.
         seconds: The time inside the pass, analyses included and other hooks not.
         statistics: What it gave to ``ctx.count``.
+        unit: What the pipeline works on: `model`, unless a pass has called ``ctx.replace``.
     """
 
     pass_: Pass
@@ -38,6 +39,11 @@ class PassRun:
     changed: bool = False
     seconds: float = 0.0
     statistics: dict[str, int] = field(default_factory=dict)
+    unit: Any = None
+
+    def __post_init__(self) -> None:
+        if self.unit is None:
+            self.unit = self.model
 
     @property
     def name(self) -> str:

@@ -44,6 +44,13 @@ class Context(Protocol):
     def executor(self) -> Executor | None:
         """Where the caller wants compile jobs to run, if not in this process."""
 
+    @property
+    def unit(self) -> Any:
+        """What the pipeline works on: what it was given, or the last argument of `replace`."""
+
+    def replace(self, unit: object) -> None:
+        """Go on with another unit: the next version of an immutable one, or one of a lower IR."""
+
     @overload
     def get(self, analysis: GraphAnalysis[T], graph: ir.Graph) -> T: ...
     @overload
@@ -59,7 +66,7 @@ class Context(Protocol):
             PipelineError: The analysis asks for itself, directly or through others.
         """
 
-    def remark(self, node: ir.Node, message: str) -> None:
+    def remark(self, node: Any, message: str) -> None:
         """Note, for the user, what was done to a node, or why nothing was."""
 
     def step(self, what: str) -> bool:
@@ -106,6 +113,8 @@ class Pass(ABC):
     """Whether the pass cannot be switched off."""
     annotates = False
     """Whether it changes no node, but only types, notes and names of values. Products then stay."""
+    works_on: ClassVar[type | tuple[type, ...]] = ir.Model
+    """The class of what `run` takes. Any other than an ONNX model needs an `IrAdapter`."""
     _keeps_products = False
     """For a built-in pass that joined the default pipeline after plugins could publish there."""
 
@@ -116,7 +125,7 @@ class Pass(ABC):
             cls.stage = cls.phase
 
     @abstractmethod
-    def run(self, model: ir.Model, ctx: Context) -> bool:
+    def run(self, model: Any, ctx: Context) -> bool:
         """Edit the model in place, keeping its nodes sorted, and return whether it changed.
 
         Tensors are shared with copies of the model: replace one, and never write into it.

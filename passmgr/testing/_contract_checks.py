@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from passmgr.graphs import Dag
 from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.fingerprint import LOWERED
 from passmgr.ir.io.tensors import held_tensors
 from passmgr.ir.source_record import source_of
 from passmgr.ir.structure import all_graphs, all_nodes
@@ -88,7 +87,7 @@ def model_state(model: ir.Model) -> tuple[object, ...]:
     """Return a value that differs whenever a pass has changed the model."""
     content = to_proto(model, as_is=True).SerializeToString(deterministic=True)
     inferred = {value.name for value in source_of(model).inferred}
-    return hashlib.sha256(content).digest(), inferred, model.graph.meta.get(LOWERED)
+    return hashlib.sha256(content).digest(), inferred, model.graph.meta.get("passmgr.lowered")
 
 
 def _digest(tensor: ir.TensorProtocol) -> bytes:

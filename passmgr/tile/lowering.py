@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passmgr.errors import PassmgrError, PipelineError
-from passmgr.ir.fingerprint import LOWERED
 from passmgr.ir.reading import ModelSource, read_model
 from passmgr.ir.reference.check import Reference
 from passmgr.options import Options
@@ -89,7 +88,7 @@ def lower(
     if max_ops is not None and not any(isinstance(p, passes.TilePartition) for p in manager.passes):
         raise PipelineError("A cap on kernels needs tile-partition in the pipeline.")
     result = manager.run(read_model(model), options=options, instruments=instruments)
-    return Lowered(passes.program_of(result.model), result.remarks)
+    return Lowered(passes.program_of(result.unit), result.remarks)
 
 
 def _sizes(given: Sequence[int], label: str) -> tuple[int, ...]:
@@ -121,11 +120,15 @@ class CheckTiles(Instrument):
         self._reference: Reference | None = None
 
     def after_pass(self, run: PassRun) -> None:
-        program = run.model.graph.meta.get(LOWERED)
+        program = run.unit
         if not run.changed or not isinstance(program, Program):
             self._reference = None if run.changed else self._reference
             return
         if self._inputs is not None and self._reference is None:
+            if isinstance(run.model, Program):
+                raise PipelineError(
+                    "CheckTiles compares with the model: lower that, or drop inputs."
+                )
             self._reference = Reference(run.model, self._inputs, self._seed)
         try:
             if self._inputs is None or self._reference is None:

@@ -1,4 +1,4 @@
-"""The tile passes. They leave the model as it is, and keep the program in its graph's meta."""
+"""The tile passes. The first two lower a model to a program, and the rest transform that."""
 
 import re
 from abc import abstractmethod
@@ -9,11 +9,12 @@ from typing import ClassVar, Literal
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError, suggest
-from passmgr.ir.fingerprint import LOWERED
 from passmgr.ir.writing import collector_paused
 from passmgr.options.ascend.chips import SHORT_NAMES, SOC_NAMES
+from passmgr.pipeline import register_ir
 from passmgr.protocols.passes import Context, Pass
 from passmgr.tile import partitioning, placing, residency
+from passmgr.tile.adapters import Tiles
 from passmgr.tile.buffers import addresses_of
 from passmgr.tile.errors import TileError
 from passmgr.tile.expanding import expand
@@ -22,11 +23,25 @@ from passmgr.tile.tiling import Overrides, Tiling, plan_tiling
 from passmgr.tile.verifier import verify
 
 _REACHED_BY = ("expand", "memories", "layouts", "partition", "functions", "plan")
+_LAST = "passmgr.lowered"
+
+register_ir(Program, Tiles())
+register_ir(Tiling, Tiles())
 
 
-def program_of(model: ir.Model) -> Program:
+def _go_on_with(unit: Program | Tiling, model: ir.Model | Program, ctx: Context) -> None:
+    ctx.replace(unit)
+    if isinstance(model, ir.Model):
+        model.graph.meta[_LAST] = unit  # for `program_of`, which outlives the pipeline
+
+
+def _lowered(unit: object) -> object:
+    return unit.graph.meta.get(_LAST) if isinstance(unit, ir.Model) else unit
+
+
+def program_of(model: ir.Model | Program) -> Program:
     """Return the program that tile passes have made of the model."""
-    program = model.graph.meta.get(LOWERED)
+    program = _lowered(model)
     if not isinstance(program, Program):
         raise PipelineError("There is no tile program yet. Run tile-shapes,tile-expand first.")
     return program
@@ -36,6 +51,7 @@ class TilePass(Pass):
     """A pass over the tile program. It gets one between the phases `earliest` and `latest`."""
 
     phase = "cleanup"
+    works_on = (ir.Model, Program)
     earliest: ClassVar[Phase] = Phase.EXPANDED
     latest: ClassVar[Phase] = Phase.PARTITIONED
 
@@ -43,8 +59,8 @@ class TilePass(Pass):
     def transform(self, program: Program, ctx: Context) -> Program:
         """Return a new program, or the same object if nothing changes."""
 
-    def run(self, model: ir.Model, ctx: Context) -> bool:
-        program = program_of(model)
+    def run(self, model: ir.Model | Program, ctx: Context) -> bool:
+        program = program_of(ctx.unit)
         if not self.earliest <= program.phase <= self.latest:
             is_early = program.phase < self.earliest
             other = f"tile-{_REACHED_BY[self.earliest if is_early else self.latest + 1]}"
@@ -55,7 +71,7 @@ class TilePass(Pass):
             result = self.transform(program, ctx)
         if not isinstance(result, Program):
             raise PipelineError(f"The `transform` of {self.name} must return a Program.")
-        model.graph.meta[LOWERED] = result
+        _go_on_with(result, model, ctx)
         return result is not program
 
 
@@ -128,7 +144,7 @@ class TileShapes(Pass):
         overrides = Overrides(self.cube, self.vector, parse_named(self.nodes, "A node's tile"))
         with collector_paused():
             tiling = plan_tiling(model, ctx, soc, bounds, overrides, self.chain)
-        model.graph.meta[LOWERED] = tiling
+        _go_on_with(tiling, model, ctx)
         return True
 
 
@@ -140,11 +156,12 @@ class TileExpand(Pass):
     required = True
 
     def run(self, model: ir.Model, ctx: Context) -> bool:
-        tiling = model.graph.meta.get(LOWERED)
+        tiling = _lowered(ctx.unit)
         if not isinstance(tiling, Tiling):
             raise PipelineError("The pass tile-expand must run once, after tile-shapes.")
         with collector_paused():
-            program = model.graph.meta[LOWERED] = expand(tiling)
+            program = expand(tiling)
+        _go_on_with(program, model, ctx)
         ctx.count("operations", program.num_ops)
         return True
 
@@ -188,14 +205,15 @@ class TilePartition(TilePass):
         ctx.count("kernels", len(program.kernels))
         return replace(program, stage=Phase.PARTITIONED)
 
-    def run(self, model: ir.Model, ctx: Context) -> bool:
+    def run(self, model: ir.Model | Program, ctx: Context) -> bool:
         changed = super().run(model, ctx)
-        sizes = ((k.nodes[0], len(k.function.ops)) for k in program_of(model).kernels)
+        sizes = ((k.nodes[0], len(k.function.ops)) for k in program_of(ctx.unit).kernels)
         over = {node: size for node, size in sizes if size > self.max_ops}
-        for node in model.graph if over else ():
-            if size := over.get(node.name or ""):
-                reason = "they share values on chip, and cannot be cut"
-                ctx.remark(node, f"a kernel has {size:,} operations, over the cap: {reason}")
+        nodes = {node.name: node for node in model.graph} if isinstance(model, ir.Model) else {}
+        for name, size in over.items():
+            reason = "they share values on chip, and cannot be cut"
+            message = f"a kernel has {size:,} operations, over the cap: {reason}"
+            ctx.remark(nodes.get(name, name), message)
         return changed
 
 

@@ -2,6 +2,7 @@
 
 Python blocks share one namespace for each page, `$ passmgr` lines in console blocks must succeed,
 and a block with a title is written to the file of that name. Other blocks are not run.
+Blocks that import torch run in a second pass over their page, which `.ci/torch` selects.
 """
 
 import re
@@ -18,21 +19,33 @@ ROOT = Path(__file__).parents[2]
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", *MANUAL]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+TORCH = re.compile(r"^import torch$", re.MULTILINE)
 
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def has_examples(page):
-    return any(
-        kind in ("python", "console") for kind, _, _ in BLOCK.findall(page.read_text("utf-8"))
-    )
+def blocks_of(page, with_torch):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    return [block for block in blocks if with_torch or not TORCH.search(block[2])]
+
+
+def runs():
+    for page in PAGES:
+        if blocks_of(page, True) != blocks_of(page, False):
+            yield pytest.param(page, True, id=f"{name_of(page)}-with_torch")
+        if page.stem != "pytorch" and {"python", "console"} & {
+            b[0] for b in blocks_of(page, False)
+        }:
+            yield pytest.param(page, False, id=name_of(page))
 
 
 @pytest.mark.filterwarnings("ignore::passmgr.PassmgrWarning")
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name_of)
-def test_the_examples_run(page, tmp_path, monkeypatch, cli):
+@pytest.mark.parametrize(("page", "with_torch"), list(runs()))
+def test_the_examples_run(page, with_torch, tmp_path, monkeypatch, cli):
+    if with_torch:
+        pytest.importorskip("torch")
     if page.stem == "qnn":
         pytest.importorskip("onnxruntime_qnn")
     monkeypatch.chdir(tmp_path)
@@ -40,7 +53,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     onnx.save(transformer(), "transformer.onnx")
     onnx.save(decoder(), "decoder.onnx")
     namespace = {"__name__": "__main__"}
-    for kind, title, text in BLOCK.findall(page.read_text("utf-8")):
+    for kind, title, text in blocks_of(page, with_torch):
         if title:
             Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(text, "utf-8")

@@ -6,7 +6,7 @@ import pytest
 from passmgr.errors import ModelError
 from passmgr.ir.functions import inlined
 from passmgr.ir.writing import to_proto
-from passmgr.pipeline.instruments.verify import structure_fault
+from passmgr.pipeline.irs.onnx_models import structure_fault
 from tests.support import DATA, Case, assert_same, model, onnx_runtime
 
 HEADER = '<domain: "local", opset_import: ["": 18, "local": 1]>'

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 from passmgr import PassManager, PassmgrWarning, tile
 from passmgr.debug import Case, Fuel, bisect
 from passmgr.errors import PipelineError
 from passmgr.ir.reading import read_model
-from passmgr.pipeline import CheckError, Timing
+from passmgr.pipeline import CheckError, Timing, Verify
 from passmgr.pipeline.instruments.printing import PrintIR
 from passmgr.tile.lowering import PASSES
 from tests import support
@@ -109,6 +110,30 @@ def test_bisecting_finds_the_rewrite():
 
     culprit = bisect(Case(read_model(proto), inserting("swap{new=tanh}")), is_good)
     assert (culprit.pass_.name, culprit.rewrite) == ("swap", "swap exp")
+
+
+def test_a_program_needs_no_model(tmp_path):
+    proto, listings, timing = support.model(DENSE), [], Timing()
+    tile.save_program(lowered(DENSE, pipeline=until("tile-expand")), tmp_path / "early.json")
+    early = tile.load_program(tmp_path / "early.json")
+    rest = str(tile.default_pipeline()).partition("tile-expand,")[2]
+    watchers = [Verify(), PrintIR(changes=True, write=listings.append), timing]
+    with pytest.warns(PassmgrWarning, match="rolled back.*'swap'.*left a broken"):
+        result = parsed(f"try(swap{{new=expp}}),{rest}").run(early, instruments=watchers)
+    assert str(result.unit) == str(lowered(DENSE)) and result.model is early
+    assert "FRACTAL_NZ" in listings[1] and "tile-plan" in timing.seconds
+
+    def is_good(program):
+        inputs = feeds(proto, n_rows=9)
+        got, wanted = (tile.interpret(each, inputs).outputs for each in (program, early))
+        return all(np.allclose(got[name], wanted[name], atol=1e-5) for name in wanted)
+
+    wrong = rest.replace("tile-functions", "swap{new=tanh},tile-functions")
+    culprit = bisect(Case(early, parsed(wrong)), is_good)
+    assert (culprit.pass_.name, culprit.rewrite) == ("swap", "swap exp")
+    assert culprit.case.model.phase == tile.Phase.PARTITIONED
+    with pytest.raises(PipelineError, match=r"'cse'.*works on a Model.*has a Program"):
+        parsed("cse").run(early)
 
 
 @pytest.mark.parametrize("fuel", range(6))

@@ -4,103 +4,20 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
 from passmgr.errors import PassmgrWarning, suggest
 from passmgr.files import replacing
-from passmgr.ir import keys
-from passmgr.ir.fingerprint import LOWERED
-from passmgr.ir.structure import op_name
+from passmgr.pipeline.irs import adapter_of
 from passmgr.pipeline.steps import passes_of
 from passmgr.pipeline.text import format_steps
 from passmgr.protocols.instruments import Instrument, PassRun, PipelineRun
 from passmgr.wording import one_line
 
-_MOST_ELEMENTS = 8
-_MOST_CHARACTERS = 200
 _CONTEXT = 2
-
-
-def model_lines(model: ir.Model) -> list[str]:
-    """List the model. It need not be valid, and only the smallest tensors are read."""
-    if (lowered := model.graph.meta.get(LOWERED)) is not None:
-        return list(map(one_line, lowered.lines()))
-    opsets = ", ".join(f"{name or 'ai.onnx'} {v}" for name, v in model.opset_imports.items())
-    lines = [f"model ir_version {model.ir_version}, opsets {opsets}"]
-    lines += _graph_lines(model.graph, f"graph {model.graph.name or ''}", "")
-    for function in model.functions.values():
-        lines += _graph_lines(function.graph, f"function {function.domain}::{function.name}", "")
-    return list(map(one_line, lines))
-
-
-def _graph_lines(graph: ir.Graph, title: str, indent: str) -> Iterator[str]:
-    yield f"{indent}{title}({', '.join(map(_typed, graph.inputs))}){_marks(graph)} {{"
-    for value in graph.initializers.values():
-        yield f"{indent}  {_name(value)} = {_tensor(value.const_value)}"
-    for node in graph:
-        nested, plain = [], []
-        for name, attribute in node.attributes.items():
-            if attribute.is_ref():
-                plain.append(f"{name}=@{attribute.ref_attr_name}")
-            elif attribute.type is ir.AttributeType.GRAPH:
-                nested.append((name, attribute.value))
-            elif attribute.type is ir.AttributeType.GRAPHS:
-                nested += [(name, body) for body in attribute.value]
-            else:
-                plain.append(f"{name}={_attribute(attribute)}")
-        yield (
-            f"{indent}  {', '.join(map(_typed, node.outputs))} = {op_name(node)}"
-            + (f"<{', '.join(plain)}>" if plain else "")
-            + f"({', '.join(map(_name, node.inputs))}){_marks(node)}  # {node.name}"
-        )
-        for name, body in nested:
-            yield from _graph_lines(body, name, indent + "    ")
-    yield f"{indent}  return {', '.join(map(_name, graph.outputs))}"
-    yield f"{indent}}}"
-
-
-def _name(value: ir.Value | None) -> str:
-    return f"%{value.name}" if value is not None and value.name else "_"
-
-
-def _typed(value: ir.Value) -> str:
-    if value.type is None:
-        return _name(value)
-    return f"{_name(value)}: {str(value.type).lower()}{'' if value.shape is None else value.shape}"
-
-
-def _marks(holder: ir.Node | ir.Graph) -> str:
-    declared = keys.declared() if holder.metadata_props else {}
-    shown = [
-        f"{name}={text}"
-        for name, text in holder.metadata_props.items()
-        if name in declared and name != keys.ORIGINS.name
-    ]
-    return f" [{', '.join(shown)}]" if shown else ""
-
-
-def _tensor(tensor: ir.TensorProtocol | None) -> str:
-    if tensor is None:
-        return "(no tensor)"
-    small = tensor.size <= _MOST_ELEMENTS and not isinstance(tensor, ir.ExternalTensor)
-    contents = ", ".join(map(str, tensor.numpy().flat)) if small else "..."
-    return f"{tensor.dtype.name.lower()}{tensor.shape} {{{_short(contents)}}}"
-
-
-def _attribute(attribute: ir.Attr) -> str:
-    if attribute.type is ir.AttributeType.TENSOR:
-        return _tensor(attribute.value)
-    if attribute.type is ir.AttributeType.TENSORS:
-        return _short(f"[{', '.join(map(_tensor, attribute.value))}]")
-    value = attribute.value
-    return _short(repr(list(value[:_MOST_CHARACTERS]) if isinstance(value, tuple) else value))
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
 
 
 def difference(before: Sequence[str], after: Sequence[str]) -> list[str]:
@@ -179,35 +96,35 @@ class PrintIR(Instrument):
         self._changes, self._on_failure = changes, on_failure
         self._folder = folder
         self._write = write or (lambda text: print(text, file=sys.stderr))
-        self._last: list[str] = []
+        self._last: list[str] | None = None
 
     def before_pipeline(self, pipeline: PipelineRun) -> None:
         present = {pass_.name for pass_ in passes_of(pipeline.steps)}
         for name in sorted((self._before | self._after) - present - {ALL}):
             message = f"Nothing is printed for {name!r}, which is not in the pipeline."
             warnings.warn(message + suggest(name, present), PassmgrWarning, stacklevel=1)
-        if self._changes:
-            self._last = model_lines(pipeline.model)
+        self._last = None
 
     def before_pass(self, run: PassRun) -> None:
+        if self._changes and self._last is None:
+            self._last = _lines(run.unit)
         if self._before & {run.name, ALL}:
-            self._show(run, "before", model_lines(run.model))
+            self._show(run, "before", _lines(run.unit))
 
     def after_pass(self, run: PassRun) -> None:
         if self._after & {run.name, ALL}:
-            self._show(run, "after", model_lines(run.model))
+            self._show(run, "after", _lines(run.unit))
         if self._changes and run.changed:
-            before, self._last = self._last, model_lines(run.model)
-            hunks = difference(before, self._last) or ["(only weights or metadata changed)"]
+            before, self._last = self._last, _lines(run.unit)
+            hunks = difference(before or [], self._last) or ["(only weights or metadata changed)"]
             self._show(run, "changed by", hunks)
 
     def pass_failed(self, run: PassRun, error: Exception) -> None:
         if self._on_failure:
-            self._show(run, "on failure of", model_lines(run.model))
+            self._show(run, "on failure of", _lines(run.unit))
 
     def rolled_back(self, model: ir.Model, first: int, error: Exception) -> None:
-        if self._changes:
-            self._last = model_lines(model)
+        self._last = None
 
     def _show(self, run: PassRun, when: str, lines: list[str]) -> None:
         text = "\n".join([f"// IR {when} {run.name} (pass {run.number})", *lines])
@@ -218,6 +135,10 @@ class PrintIR(Instrument):
         stem = re.sub(r"[^\w.-]", "_", run.name)[:100]
         with replacing(Path(self._folder, f"{run.number:03}-{stem}.{ending}")) as aside:
             aside.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _lines(unit: object) -> list[str]:
+    return list(map(one_line, adapter_of(unit).lines(unit)))
 
 
 def _names(names: Iterable[str]) -> set[str]:

@@ -1,10 +1,10 @@
-"""A structural check that is cheap enough to follow every pass."""
+"""The instrument that verifies the IR after each pass."""
 
 import onnx_ir as ir
 
-from passmgr.ir.fingerprint import fingerprint
-from passmgr.ir.structure import bodies
 from passmgr.pipeline.failures import CheckError, describe_pass
+from passmgr.pipeline.irs import adapter_of, in_play
+from passmgr.pipeline.irs.onnx_models import structure_fault as structure_fault
 from passmgr.plugins import BUILT_IN, PASSES
 from passmgr.protocols.instruments import Instrument, PassRun, PipelineRun
 
@@ -22,70 +22,36 @@ class Verify(Instrument):
 
     def __init__(self, *, thorough: bool = True) -> None:
         self._thorough = thorough
-        self._marks: list[object] = []
+        self._marks: list[object] | None = None
 
     def before_pipeline(self, pipeline: PipelineRun) -> None:
-        if self._thorough:
-            self._marks = fingerprint(pipeline.model)
+        self._marks = None
 
     def rolled_back(self, model: ir.Model, first: int, error: Exception) -> None:
-        if self._thorough:
-            self._marks = fingerprint(model)
+        self._marks = None
+
+    def before_pass(self, run: PassRun) -> None:
+        if self._thorough and self._marks is None:
+            self._marks = _marks(run)
 
     def after_pass(self, run: PassRun) -> None:
         fault = None
         if run.changed and (self._thorough or PASSES.distributions(run.name) != [BUILT_IN]):
-            fault = structure_fault(run.model)
+            fault = first_fault(run.model, run.unit)
             fault = fault and f"left a broken model: {fault}"
         if self._thorough and not fault:
-            before, self._marks = self._marks, fingerprint(run.model)
+            before, self._marks = self._marks, _marks(run)
             if not run.changed and before != self._marks:
                 fault = "changed the model and returned False, which leaves stale analyses in use"
         if fault:
             raise StructureError(f"{describe_pass(run.pass_)} {fault}.", run.name, run.number)
 
 
-def structure_fault(model: ir.Model) -> str | None:
-    """Say what is wrong with the wiring of the model, if anything. O(V + E), and reads no weight.
-
-    Operators and types are not checked against their schemas.
-    """
-    return _graph_fault(model.graph, {None}, {"", *model.opset_imports})
+def first_fault(model: object, unit: object) -> str | None:
+    """Say how the unit is broken, or the ONNX model that it was lowered from."""
+    faults = (adapter_of(each).fault(each) for each in in_play(model, unit))
+    return next(filter(None, faults), None)
 
 
-def _graph_fault(graph: ir.Graph, visible: set[ir.Value | None], domains: set[str]) -> str | None:
-    """Check one graph. `visible` holds the outer values, and is left as it was if all is well."""
-    for name, value in graph.initializers.items():
-        if value.const_value is None:
-            return f"initializer {name!r} has no tensor"
-    own = [*graph.inputs, *graph.initializers.values()]
-    visible.update(own)
-    for node in graph:
-        if not visible.issuperset(node.inputs):
-            missing = next(value for value in node.inputs if value not in visible)
-            assert missing is not None
-            return f"node {node.name!r} reads {missing.name!r}, {_why_unseen(missing, graph)}"
-        if node.domain not in domains:
-            return f"node {node.name!r} is of the domain {node.domain!r}, which is not imported"
-        for body in bodies(node) if node.attributes.data else ():
-            if fault := _graph_fault(body, visible, domains):
-                return fault
-        own += node.outputs
-        visible.update(node.outputs)
-    defined = set(own)
-    for value in graph.outputs:
-        if value not in defined:
-            return f"graph {graph.name!r} returns {value.name!r}, {_why_unseen(value, graph)}"
-    visible -= defined
-    return None
-
-
-def _why_unseen(value: ir.Value, graph: ir.Graph) -> str:
-    producer = value.producer()
-    if producer is None:
-        return "which is no input, initializer or result of that graph"
-    if producer.graph is None:
-        return f"whose node {producer.name!r} is in no graph: it was removed, or never inserted"
-    if producer.graph is graph:
-        return f"which node {producer.name!r} makes only later: they are unsorted, or form a cycle"
-    return f"which node {producer.name!r} makes later, or in another graph"
+def _marks(run: PassRun) -> list[object]:
+    return [adapter_of(each).fingerprint(each) for each in in_play(run.model, run.unit)]
