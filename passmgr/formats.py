@@ -13,6 +13,7 @@ from passmgr.errors import ArtifactError, PassmgrError, other_version
 from passmgr.files import text_of
 
 Content = dict[str, Any]
+"""The JSON object of a stored file."""
 T = TypeVar("T")
 
 

@@ -205,6 +205,7 @@ def _what(plugin: Any) -> str:
 
 PASSES = Registry("passmgr.passes", "pass", _pass_fault)
 ENGINES = Registry("passmgr.engines", "engine", _engine_fault)
+"""The installed engines."""
 PLACEMENTS = Registry("passmgr.placements", "placement policy", _function_fault)
 RULES = Registry("passmgr.rules", "set of rules", _rules_fault)
 STRATEGIES = Registry("passmgr.strategies", "partition strategy", _function_fault)

@@ -19,6 +19,7 @@ _ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps a quantizati
 _WIDE = 32
 """A node with more inputs has them replaced in place."""
 IEEE_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+"""The floating-point types that numpy computes in."""
 
 
 def constraints(holder: ir.Node | ir.Value | ir.Graph) -> dict[str, str]:

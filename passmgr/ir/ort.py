@@ -89,6 +89,7 @@ class SessionSettings:
 
 
 ONE_THREAD = SessionSettings(threads=1)
+"""The settings of a session that starts no threads."""
 
 
 def open_session(model: bytes, settings: SessionSettings) -> Any:

@@ -5,6 +5,7 @@ from typing import Literal, Self, TypeAlias
 RefusalKind: TypeAlias = Literal[
     "operator", "type", "rank", "attribute", "shape", "opset", "forced", "failed", "other"
 ]
+"""The kinds of reason for which a node is refused."""
 
 
 class Refusal(str):

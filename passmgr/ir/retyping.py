@@ -10,6 +10,7 @@ from passmgr.ir.io.streaming import DiskTensor
 from passmgr.ir.protos import schema_of
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+"""The types between which a precision mode chooses."""
 
 # Their type is in an attribute or a body, or it decides which numbers or how many come out.
 _BOUND = frozenset(

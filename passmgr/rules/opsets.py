@@ -21,6 +21,7 @@ from passmgr.ir.protos import schema_of
 Operand: TypeAlias = ir.Value | Array | None
 
 OLDEST = 7
+"""The first opset that a model can be converted to."""
 OLDEST_SOURCE = 6
 """Nodes of this opset go up, but none goes down to it."""
 NEWEST = 27

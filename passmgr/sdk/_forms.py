@@ -17,7 +17,9 @@ from passmgr.rules.search import Search
 from passmgr.sdk._rewriter import Rewriter
 
 Mode: TypeAlias = Literal["auto", "fuse", "decompose"]
+"""Whether to ask the engines, or to take one form whatever they say."""
 Operand: TypeAlias = ir.Value | np.ndarray[Any, Any] | None
+"""An input of a form: a value, a new constant, or None where it is left out."""
 
 
 class Emit(Protocol):

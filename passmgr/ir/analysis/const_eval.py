@@ -17,6 +17,7 @@ from passmgr.ir.analysis.attributes import attribute
 from passmgr.ir.analysis.dims import Dim, Symbol, Window, at_least, exact_quotient
 
 Array: TypeAlias = npt.NDArray[Any]
+"""A numpy array of any type."""
 _Kernel: TypeAlias = Callable[..., Any]
 _NATIVE = frozenset(np.dtype(code) for code in "?bBhHiIqQefd")
 FAILURES = (ArithmeticError, IndexError, TypeError, ValueError)
@@ -248,3 +249,4 @@ KERNELS: dict[str, _Kernel] = {
     "And": _arithmetic(np.logical_and),
     "Or": _arithmetic(np.logical_or),
 }
+"""The operators that numpy computes exactly, by type."""

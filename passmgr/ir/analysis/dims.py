@@ -68,6 +68,7 @@ class Symbol:
 
 
 Dim: TypeAlias = int | Symbol
+"""A size: a number, or a polynomial in unknown ones."""
 
 
 def _terms(dim: Dim) -> _Terms:

@@ -11,6 +11,7 @@ from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.dims import Dim, Symbol
 
 Dims: TypeAlias = tuple[Dim, ...]
+"""A shape, as the sizes of its dimensions."""
 MAX_CONTENT = 64
 """The most elements of a tensor whose content is followed."""
 
@@ -36,6 +37,7 @@ class Fact(NamedTuple):
 
 
 UNKNOWN = Fact()
+"""The fact that says nothing."""
 
 
 def is_concrete(dims: Sequence[Dim] | None) -> TypeGuard[Sequence[int]]:

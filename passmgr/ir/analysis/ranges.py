@@ -27,6 +27,7 @@ from passmgr.ir.structure import all_nodes, bodies, constant
 __all__ = ["Range", "Ranges", "range_of_tensor", "range_of_type", "result_ranges"]
 
 COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+"""The operators that compare two numbers."""
 WHOLE_IN_FLOAT32 = 2**24
 """Every integer up to this is a float32."""
 NO_FINER_THAN_FLOAT32 = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BOOL)

@@ -61,6 +61,7 @@ _CACHE_OF_ATTENTION = {
 MATRIX_OPS = frozenset(
     {*_PRODUCTS, *_WEIGHT_OF_CONVOLUTION, *_RECURRENT, *_CACHE_OF_ATTENTION, "Einsum"}
 )
+"""The operators that are matrix products."""
 
 _TOUCH_NO_DATA = frozenset(
     {"After", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}

@@ -15,6 +15,7 @@ MOST_READ_BYTES = 2**25
 MOST_HELD_BYTES = 2**27
 """Of results computed from weights on disk, for all rewrites of one model."""
 STAYS_ON_DISK = "its weights stay on disk, and the result would take too much memory"
+"""The remark for a node that is left alone since its weight is too large to load."""
 
 _HELD = "passmgr.held_from_disk"
 

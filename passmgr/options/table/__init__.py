@@ -44,3 +44,4 @@ OPTIONS: dict[str, Option[Any]] = {
     for name, row in vars(topic).items()
     if isinstance(row, Option)
 }
+"""Every option, by name."""
