@@ -11,6 +11,7 @@ from passmgr.errors import PassmgrError, PassmgrWarning
 if TYPE_CHECKING:
     from passmgr.compiler.api import compile, optimize
     from passmgr.compiler.single_op import run_op
+    from passmgr.ir.importers import Importer
     from passmgr.ir.refusal import Refusal
     from passmgr.options import Options
     from passmgr.pipeline import PassManager
@@ -35,6 +36,7 @@ __all__ = [
     "EngineUnavailable",
     "Executable",
     "Explanation",
+    "Importer",
     "Instrument",
     "NodesRefused",
     "Options",

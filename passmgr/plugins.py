@@ -186,6 +186,11 @@ def _engine_fault(name: str, plugin: Any) -> str | None:
     return f"is {_what(plugin)}, not an engine: it lacks {listing(missing)}" if missing else None
 
 
+def _importer_fault(name: str, plugin: Any) -> str | None:
+    missing = [m for m in ("takes", "read") if not callable(getattr(plugin, m, None))]
+    return f"is {_what(plugin)}, not an importer: it lacks {listing(missing)}" if missing else None
+
+
 def _rules_fault(name: str, plugin: Any) -> str | None:
     rules = plugin if isinstance(plugin, list | tuple) else [plugin]
     if all(_derives(rule, "passmgr", "Rule") for rule in rules):
@@ -206,6 +211,7 @@ def _what(plugin: Any) -> str:
 PASSES = Registry("passmgr.passes", "pass", _pass_fault)
 ENGINES = Registry("passmgr.engines", "engine", _engine_fault)
 """The installed engines."""
+IMPORTERS = Registry("passmgr.importers", "importer", _importer_fault)
 PLACEMENTS = Registry("passmgr.placements", "placement policy", _function_fault)
 RULES = Registry("passmgr.rules", "set of rules", _rules_fault)
 STRATEGIES = Registry("passmgr.strategies", "partition strategy", _function_fault)

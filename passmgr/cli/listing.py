@@ -9,12 +9,13 @@ import typer
 from passmgr.cli.common import JsonFlag, say, say_json, tell
 from passmgr.cli.options import list_attributes, list_options
 from passmgr.cli.progress import working
-from passmgr.plugins import ENGINES, PASSES, PLACEMENTS, RULES, STRATEGIES, Description
+from passmgr.plugins import ENGINES, IMPORTERS, PASSES, PLACEMENTS, RULES, STRATEGIES, Description
 from passmgr.wording import table
 
 _REGISTRIES = {
     "passes": PASSES,
     "engines": ENGINES,
+    "importers": IMPORTERS,
     "placements": PLACEMENTS,
     "strategies": STRATEGIES,
 }
@@ -22,7 +23,16 @@ _REGISTRIES = {
 
 def list_things(
     what: Annotated[
-        Literal["passes", "engines", "rules", "placements", "strategies", "options", "attributes"],
+        Literal[
+            "passes",
+            "engines",
+            "rules",
+            "importers",
+            "placements",
+            "strategies",
+            "options",
+            "attributes",
+        ],
         typer.Argument(),
     ],
     search: Annotated[str | None, typer.Argument(help="Only those that hold these words.")] = None,

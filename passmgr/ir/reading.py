@@ -10,8 +10,7 @@ from passmgr.errors import ModelError
 from passmgr.ir import control
 from passmgr.ir.analysis.declared_types import checked_inference, copy_types
 from passmgr.ir.functions import inline_functions
-from passmgr.ir.importers import ge
-from passmgr.ir.importers.ge.reading import looks_like_dump, parse_dump
+from passmgr.ir.importers import ge, import_model
 from passmgr.ir.io import maps, source
 from passmgr.ir.io.operators import check_operators
 from passmgr.ir.io.streaming import source_file
@@ -33,7 +32,7 @@ def read_model(model: ModelSource) -> ir.Model:
 
     The copy is sorted, its local functions are inlined, each node has a name of its own, and
     values have types wherever those can be inferred. External weights are mapped, not read.
-    A file may also be one of GE's dumps: see `passmgr.ir.importers.ge`.
+    A file or an object that is not ONNX goes to the importers.
 
     Raises:
         ModelError: It is no valid ONNX model. The message names the file and the fault.
@@ -50,14 +49,18 @@ def read_model(model: ModelSource) -> ir.Model:
     return read
 
 
-def _open(model: ModelSource) -> tuple[onnx.ModelProto, WeightShelf]:
+def _open(model: ModelSource, here: Path | None = None) -> tuple[onnx.ModelProto, WeightShelf]:
     """Return a proto that is ours to change, and the shelf that finds its external data."""
-    here = Path.cwd() / "model.onnx"
+    here = here or Path.cwd() / "model.onnx"
     if isinstance(model, str | os.PathLike):
-        path = Path(model).absolute()
-        content = source.read_bytes(path)
-        parse = parse_dump if looks_like_dump(content) else source.parse
-        return parse(content), WeightShelf(lambda location: path)
+        path, content = Path(model).absolute(), b""
+        try:
+            content = source.read_bytes(path)
+            return source.parse(content), WeightShelf(lambda location: path)
+        except ModelError:
+            if (imported := import_model(path, content)) is None:
+                raise
+        return _open(imported, path)
     if isinstance(model, onnx.ModelProto):
         if not model.HasField("graph"):
             raise ModelError("it is empty: it has no graph.")
@@ -83,6 +86,8 @@ def _open(model: ModelSource) -> tuple[onnx.ModelProto, WeightShelf]:
         except ir.serde.SerdeError as error:
             raise ModelError(f"it cannot be serialised: {_root_cause(error)}") from error
         return proto, WeightShelf(lambda location: files.get(location, here), lent)
+    if (imported := import_model(model)) is not None:
+        return _open(imported)
     raise ModelError(
         f"expected a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}."
     )

@@ -1,6 +1,7 @@
 """Recognising a dump by its content, and turning it into an ONNX proto."""
 
 import re
+from pathlib import Path
 
 import onnx
 
@@ -20,9 +21,28 @@ _SPARE_PORTS = 10_000
 _RAW = "surrogateescape"  # protobuf's strings are bytes, so those that are not UTF-8 pass through
 
 
+class GeDumps:
+    """GE's graph dumps, ge_onnx_*.pbtxt and ge_proto_*.txt, which can be analysed and not run."""
+
+    def takes(self, source: object) -> bool:
+        if not (isinstance(source, Path) and source.is_file()):
+            return False
+        with source.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            return _is_text(head) and looks_like_dump(head + file.read(MAX_DUMP_BYTES))
+
+    def read(self, source: Path) -> onnx.ModelProto:
+        with source.open("rb") as file:
+            return parse_dump(file.read(MAX_DUMP_BYTES + 1))
+
+
+def _is_text(head: bytes) -> bool:
+    return bool(_START.match(text_of(head, errors="replace", newline="")))
+
+
 def looks_like_dump(content: bytes) -> bool:
     """Tell whether this is protobuf text with a graph of GE's operators. O(1) for binary ONNX."""
-    if not _START.match(text_of(content[:_HEAD_BYTES], errors="replace", newline="")):
+    if not _is_text(content[:_HEAD_BYTES]):
         return False
     text = text_of(content, errors="replace")
     return bool(_GRAPH.search(text) and _NODE.search(text))
