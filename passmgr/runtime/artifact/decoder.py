@@ -68,5 +68,6 @@ def interface_by_tokens(step: ir.Model, decoder: Decoder) -> ir.Model:
             if value.name in axes and value.shape is not None:
                 axis = axes[value.name]
                 value.shape = ir.Shape([*value.shape[:axis], TOKENS, *value.shape[axis + 1 :]])
-    model.metadata_props.clear()
+    for key in [key for key in model.metadata_props if key.startswith("passmgr.")]:
+        del model.metadata_props[key]
     return model

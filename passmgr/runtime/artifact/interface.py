@@ -6,6 +6,7 @@ from passmgr.ir.reference.feeds import model_inputs, note_uses
 from passmgr.ir.structure import constant
 
 _DOMAIN = "passmgr"
+_HEADER = ("producer_name", "domain", "model_version", "doc_string")
 
 
 def interface_of(model: ir.Model) -> ir.Model:
@@ -29,7 +30,9 @@ def interface_of(model: ir.Model) -> ir.Model:
         nodes=[ir.Node(_DOMAIN, "Partitions", given, outputs=computed)] if computed else [],
         initializers=[twin for twin in twins.values() if twin.const_value is not None],
         opset_imports={**model.opset_imports, _DOMAIN: 1},
-        name="interface",
+        name=model.graph.name or "interface",
+        doc_string=model.graph.doc_string,
     )
     metadata = {k: text for k, text in model.metadata_props.items() if not k.startswith("passmgr.")}
-    return ir.Model(graph, ir_version=max(model.ir_version, 4), metadata_props=metadata)
+    header = {name: getattr(model, name) for name in _HEADER}
+    return ir.Model(graph, ir_version=max(model.ir_version, 4), metadata_props=metadata, **header)
