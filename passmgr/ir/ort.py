@@ -21,6 +21,8 @@ from passmgr.threads import when_abandoned
 VERSION: str = onnxruntime.__version__
 LIBRARY_FOLDER = Path(onnxruntime.__file__).parent / "capi"
 """Where the wheel keeps its C library."""
+InferenceSession: Any = onnxruntime.InferenceSession
+"""The real class, also in a program that has put passmgr's in its place."""
 LOG_LEVEL = 4
 """Fatal errors only. Any other reaches the caller as a `RuntimeRefusal`."""
 
@@ -116,7 +118,7 @@ def open_session(model: bytes, settings: SessionSettings) -> Any:
             case [(name, given)] if devices := _plugin_devices().get(name):
                 options.add_provider_for_devices(devices[:1], dict(given))
                 providers = None
-        return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        return InferenceSession(model, options, providers, enable_fallback=False)
     except Exception as error:  # its exceptions have no common base
         raise RuntimeRefusal(error) from error
 
