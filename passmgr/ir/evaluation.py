@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from passmgr.errors import EngineError
 from passmgr.ir.analysis import const_eval
 from passmgr.ir.analysis.attributes import attributes_key
 from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.facts import Fact
 from passmgr.ir.analysis.schema_inference import anonymous
-from passmgr.ir.ort import ONE_THREAD, RuntimeRefusal
+from passmgr.ir.ort import ONE_THREAD
 from passmgr.ir.reference.sessions import Session
 
 SESSION_WORK = 1 << 20
@@ -46,7 +47,7 @@ def bytes_of(dtype: ir.DataType, elements: int) -> int:
 
 def estimate(node: ir.Node, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> Cost | None:
     """Bound the cost of a node whose inputs are constant, or return None if nothing bounds it."""
-    op_type = node.op_type
+    op_type = "" if node.domain else node.op_type
     sizes = [fact.size or 0 for fact in inputs]
     counts = [fact.size for fact in outputs]
     if op_type in _DATA_DEPENDENT:
@@ -99,7 +100,7 @@ class Evaluator:
         self, node: ir.Node, arrays: Sequence[Array | None], outputs: Sequence[Fact]
     ) -> list[Array] | None:
         """Return the results that the node does not omit, or None if it fails."""
-        result = const_eval.compute(node, arrays)
+        result = None if node.domain else const_eval.compute(node, arrays)
         if result is not None:
             return [result]
         given = {f"in{k}": array for k, array in enumerate(arrays) if array is not None}
@@ -107,7 +108,7 @@ class Evaluator:
             return None
         signature = tuple((name, array.dtype) for name, array in given.items())
         named = tuple(bool(value.name) for value in node.outputs)
-        key = (node.op_type, attributes_key(node), signature, named)
+        key = (node.domain, node.op_type, attributes_key(node), signature, named)
         try:
             if key not in self.sessions:
                 self.sessions[key] = None
@@ -115,19 +116,20 @@ class Evaluator:
             session = self.sessions[key]
             feeds = {name: np.asarray(array, order="C") for name, array in given.items()}
             return None if session is None else list(session.run(feeds).values())
-        except RuntimeRefusal:
+        except EngineError:
             return None
 
     def _model(
         self, node: ir.Node, given: dict[str, Array], outputs: Sequence[Fact]
     ) -> onnx.ModelProto:
         proto = anonymous(node)
+        proto.domain, opsets = node.domain, {node.domain: 1, "": self._opset}
         info = onnx.helper.make_tensor_value_info
         inputs = [info(name, ir.DataType.from_numpy(a.dtype), None) for name, a in given.items()]
         names = [name for name in proto.output if name]
         results = [info(name, f.dtype or 0, None) for name, f in zip(names, outputs, strict=True)]
         return onnx.helper.make_model(
             onnx.helper.make_graph([proto], "fold", inputs, results),
-            opset_imports=[onnx.helper.make_opsetid("", self._opset)],
+            opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
             ir_version=10,
         )

@@ -11,6 +11,7 @@ from passmgr.ir import protos
 from passmgr.ir.analysis.declared_types import infer_types
 from passmgr.ir.copying import Copier, copy_model
 from passmgr.ir.names import Namer, defined_values
+from passmgr.ir.source_record import Call, Calls
 from passmgr.ir.structure import all_graphs, all_nodes
 from passmgr.ir.writing import collector_paused
 
@@ -19,10 +20,10 @@ MAX_INLINED_NODES = 5_000_000
 _Identifier = tuple[str, str, str]
 
 
-def inline_functions(model: onnx.ModelProto) -> None:
-    """Replace every call of a local function by its body, and drop the functions."""
+def inline_functions(model: onnx.ModelProto) -> Calls | None:
+    """Replace every call of a local function by its body, drop the functions, and return both."""
     if not model.functions:
-        return
+        return None
     functions: dict[_Identifier, onnx.FunctionProto] = {}
     for function in model.functions:
         identifier = (protos.plain_domain(function.domain), function.name, function.overload)
@@ -30,17 +31,24 @@ def inline_functions(model: onnx.ModelProto) -> None:
             raise ModelError(f"function {function.name!r} is defined twice. Remove one.")
     _check_expansion(model, functions)
     inliner = _Inliner(model)
+    calls = Calls({key: function.SerializeToString() for key, function in functions.items()}, [])
     for graph in protos.graphs_of(model.graph):
-        pending, nodes = list(graph.node)[::-1], []
+        nodes = []
+        pending: list[tuple[onnx.NodeProto, Call | None]] = [(n, None) for n in graph.node][::-1]
         while pending:
-            node = pending.pop()
+            node, caller = pending.pop()
             callee = functions.get(_called(node))
             if callee is None:
                 nodes.append(node)
+                if caller is not None:
+                    caller.members.append(node.name)
             else:
-                pending += inliner.expand(node, callee, graph)[::-1]
+                call = Call(node.SerializeToString(), [], [])
+                (calls.outermost if caller is None else caller.inner).append(call)
+                pending += [(inner, call) for inner in inliner.expand(node, callee, graph)][::-1]
         protos.replace_nodes(graph, nodes)
     del model.functions[:]
+    return calls
 
 
 def _called(node: onnx.NodeProto) -> _Identifier:
@@ -158,22 +166,12 @@ class _Inliner:
             if domain in own and own[domain] != self._opsets[domain]:
                 meant = protos.schema_of(domain, node.op_type, own[domain])
                 found = protos.schema_of(domain, node.op_type, self._opsets[domain])
-                if meant and (found is None or not _reads_alike(meant, found)):
+                if meant and (found is None or not protos.reads_alike(meant, found)):
                     raise ModelError(
                         f"function {function.name!r} uses {node.op_type} at opset {own[domain]}, "
                         f"but the model's opset {self._opsets[domain]} defines it differently. "
                         "Export the model with one opset."
                     )
-
-
-def _reads_alike(first: onnx.defs.OpSchema, second: onnx.defs.OpSchema) -> bool:
-    """Tell whether two versions of an operator differ at most in the types that they take."""
-
-    def form(version: onnx.defs.OpSchema) -> object:
-        defaults = {name: a.default_value for name, a in version.attributes.items()}
-        return defaults, len(version.inputs), len(version.outputs)
-
-    return form(first) == form(second)
 
 
 def _defined_names(graph: onnx.GraphProto) -> list[str]:

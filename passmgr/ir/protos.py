@@ -89,6 +89,16 @@ def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
+def reads_alike(first: onnx.defs.OpSchema, second: onnx.defs.OpSchema) -> bool:
+    """Tell whether two versions of an operator differ at most in the types that they take."""
+
+    def form(version: onnx.defs.OpSchema) -> object:
+        defaults = {name: a.default_value for name, a in version.attributes.items()}
+        return defaults, len(version.inputs), len(version.outputs)
+
+    return form(first) == form(second)
+
+
 @functools.cache
 def schema_of(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     """Return ONNX's definition of an operator at an opset, if there is one."""

@@ -1,13 +1,29 @@
 """What reading learnt about a model and the IR has no place for, kept for writing it back."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 
 _KEY = "passmgr.source"
+
+
+class Call(NamedTuple):
+    """An inlined call: its serialised node, and the names of its body's nodes and its calls."""
+
+    node: bytes
+    members: list[str]
+    inner: list["Call"]
+
+
+class Calls(NamedTuple):
+    """A model's serialised local functions, and the calls that reading replaced by their bodies."""
+
+    functions: Mapping[ir.OperatorIdentifier, bytes]
+    outermost: list[Call]
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,7 @@ class Source:
         data_files: The external data files that the weights were read from.
         after_function: The file's own definition of the control edge ``After``.
         training_info: The proto's field of that name, which onnx-ir drops.
+        calls: What was inlined, for an engine that takes a function whole.
     """
 
     was_read: bool = False
@@ -31,6 +48,7 @@ class Source:
     data_files: Set[Path] = frozenset()
     after_function: onnx.FunctionProto | None = None
     training_info: Sequence[onnx.TrainingInfoProto] = ()
+    calls: Calls | None = None
 
 
 def source_of(model: ir.Model) -> Source:

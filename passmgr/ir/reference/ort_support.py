@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 from passmgr.ir.analysis.schema_inference import anonymous
 from passmgr.ir.analysis.signatures import type_signature
+from passmgr.ir.custom.operator import declared
+from passmgr.ir.custom.running import define_operators
 from passmgr.ir.io import maps
 from passmgr.ir.names import Namer
 from passmgr.ir.ort import ONE_THREAD, RuntimeRefusal, operators_with_kernels
@@ -87,6 +89,9 @@ class Kernels:
     def _find(self, node: ir.Node) -> _Answer:
         if is_constant_node(node) or (not node.domain and bodies(node)):
             return _Answer()
+        if (operator := declared(node)) and operator.function is None:
+            lack = Refusal(f"{operator.name} is declared without a reference", "operator")
+            return _Answer(None if operator.reference else lack)
         every = range(len(node.inputs) if self._has_only_a_body(node) else 0)
 
         def sized(retype: dict[ir.DataType, ir.DataType]) -> tuple[int, ...]:
@@ -139,7 +144,7 @@ class Kernels:
                     ir.serde.serialize_shape_into(info.type, ir.Shape(_sizes(value.shape)))
                 maps.reveal(info.type)
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in alone.output if name)
-        return proto.SerializeToString()
+        return define_operators(proto).SerializeToString()
 
 
 def _sizes(shape: ir.Shape) -> tuple[int | None, ...]:

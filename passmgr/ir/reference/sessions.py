@@ -12,8 +12,11 @@ import onnx_ir as ir
 
 from passmgr.ir import ort
 from passmgr.ir.analysis.effects import RANDOM_OPS
+from passmgr.ir.custom.running import open_stepped
 from passmgr.ir.protos import nodes_of, plain_domain
 from passmgr.ir.reference.integer_products import make_products_exact
+
+_EMPTY = '<ir_version: 8, opset_import: ["": 13]> g (float x) => (float y) { y = Identity(x) }'
 
 
 def needs_ml_dtypes(dtype: ir.DataType) -> bool:
@@ -37,6 +40,9 @@ class Session:
     ) -> None:
         proto = onnx.ModelProto()
         proto.CopyFrom(model)
+        self._stepped = open_stepped(proto, lambda part: Session(part, settings, seed))
+        if self._stepped:  # whose sessions open later, so this one only tells the providers
+            proto = onnx.parser.parse_model(_EMPTY)
         self._outputs = [info.name for info in proto.graph.output]
         self._narrow_inputs = _narrow(proto.graph.input)
         self._narrow_outputs = _narrow(proto.graph.output)
@@ -47,6 +53,8 @@ class Session:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Compute every output. Values are as in `passmgr.protocols.engines.Executable`."""
+        if self._stepped:
+            return self._stepped.run(inputs)
         try:
             if self._narrow_inputs:
                 inputs = {

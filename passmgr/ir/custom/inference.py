@@ -1,0 +1,190 @@
+"""The types, shapes and arithmetic of a custom operator's nodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from passmgr.errors import ModelError, PassmgrError, PluginError
+from passmgr.ir.analysis.dims import Symbol
+from passmgr.ir.analysis.facts import UNKNOWN, Fact, is_concrete
+from passmgr.ir.custom.operator import LOCAL, LocalFunction, Operator, operator_of, python_value
+from passmgr.ir.protos import opsets
+from passmgr.ir.structure import all_nodes, bodies, results
+
+if TYPE_CHECKING:
+    from passmgr.ir.analysis.shapes import Shapes
+
+_ANY_SIZE = 64
+
+
+def facts_of(
+    operator: Operator, node: ir.Node, inputs: Sequence[Fact], shapes: "Shapes"
+) -> list[Fact]:
+    """Return the facts of a node's results.
+
+    Raises:
+        ModelError: The operator refuses the node.
+    """
+    given = [None if v is None else fact for v, fact in zip(node.inputs, inputs, strict=True)]
+    if fault := operator.fault(given, node.attributes):
+        raise ModelError(f"Node {node.name!r} is no valid {operator.name}: {fault}")
+    if operator.infer is None:
+        facts = dict(_through_body(operator, node, inputs, shapes))
+        named = {value.name: fact for value, fact in facts.items()}
+        assert operator.function is not None
+        found = [named.get(name, UNKNOWN) for name in operator.function.output]
+        return [Fact(fact.dtype, fact.shape) for fact in found]  # or impure nodes would be folded
+    if any(fact and fact.dtype is None for fact in given):
+        return []
+    try:
+        found = inferred(operator, given, _attributes(node))
+    except PluginError:
+        raise
+    except Exception as error:
+        if all(fact is None or is_concrete(fact.shape) for fact in given):
+            raise ModelError(
+                f"Node {node.name!r} is no valid {operator.name}, whose `infer` says: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        found = _without_sizes(operator, given, node)
+    size = shapes.unknowns.size
+    return [
+        Fact(fact.dtype, fact.shape and tuple(size() if d is None else d for d in fact.shape))
+        for fact in found
+    ]
+
+
+def inferred(operator: Operator, inputs: Sequence[Fact | None], attributes: Any) -> list[Fact]:
+    """Call `infer`, and check what it returns. A size that it does not know stays None."""
+    assert operator.infer is not None
+    said = operator.call(operator.infer, inputs, attributes)
+    is_several = isinstance(said, list | tuple) and all(isinstance(item, tuple) for item in said)
+    try:
+        return [_fact(*item[:2]) for item in (said if is_several else [said])]
+    except (TypeError, ValueError) as error:
+        raise PluginError(
+            f"The `infer` of {operator.name} returned {said!r}. Return an input, a pair of a "
+            "type and a shape, or a list of those."
+        ) from error
+
+
+def _fact(dtype: Any, shape: Any) -> Fact:
+    if not isinstance(dtype, int):
+        dtype = ir.DataType.from_numpy(np.dtype(dtype))
+    dims: Any = (d if d is None or isinstance(d, Symbol) else d.__index__() for d in shape or ())
+    return Fact(ir.DataType(dtype), None if shape is None else tuple(dims))
+
+
+def _without_sizes(operator: Operator, given: Sequence[Fact | None], node: ir.Node) -> list[Fact]:
+    """Find the types and ranks where `infer` cannot compute with an unknown size."""
+    is_ranked = all(fact is None or fact.shape is not None for fact in given)
+    try:
+        found = inferred(operator, [fact and _sized(fact) for fact in given], _attributes(node))
+    except Exception:
+        return []
+    blank: Any = (None,)
+    return [Fact(f.dtype, f.shape and blank * len(f.shape) if is_ranked else None) for f in found]
+
+
+def _sized(fact: Fact) -> Fact:
+    dims = (_ANY_SIZE,) * 2 if fact.shape is None else fact.shape
+    return Fact(fact.dtype, tuple(d if isinstance(d, int) else _ANY_SIZE for d in dims), fact.array)
+
+
+def _attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: python_value(attribute) for name, attribute in node.attributes.items()}
+
+
+def _through_body(
+    operator: Operator, call: ir.Node, inputs: Sequence[Fact], shapes: "Shapes"
+) -> Iterator[tuple[ir.Value, Fact]]:
+    """Yield each value of a new copy of the operator's function, as the call runs it."""
+    assert operator.function is not None
+    function = ir.serde.deserialize_function(operator.function)
+    versions = opsets(operator.function.opset_import)
+    arguments = {name: a for name, a in function.attributes.items() if a.value is not None}
+    arguments |= call.attributes
+    facts: dict[ir.Value | None, Fact] = {
+        formal: fact
+        for formal, actual, fact in zip(function.inputs, call.inputs, inputs, strict=False)
+        if actual is not None
+    }
+    for node in function:
+        for position, value in enumerate(node.inputs):
+            if value not in facts:
+                node.replace_input_with(position, None)
+        for name, attribute in list(node.attributes.items()):
+            if attribute.is_ref():
+                del node.attributes[name]
+                if (given := arguments.get(attribute.ref_attr_name or "")) is not None:
+                    node.attributes[name] = ir.Attr(name, given.type, given.value)
+        node.version = versions.get(node.domain)
+        if isinstance(operator, LocalFunction):
+            node.meta[LOCAL] = operator.callees.get(node.op_identifier())
+        operands = [facts.get(value, UNKNOWN) for value in node.inputs]
+        found = [UNKNOWN] * len(node.outputs) if bodies(node) else shapes.infer(node, operands)
+        facts.update(zip(node.outputs, found, strict=True))
+    return ((value, fact) for value, fact in facts.items() if value is not None)
+
+
+def flops_of(operator: Operator, node: ir.Node) -> tuple[float, bool] | None:
+    """Estimate a node's arithmetic, and whether it multiplies matrices, if its operator tells."""
+    from passmgr.ir.analysis.shapes import Shapes  # both import this module
+    from passmgr.ir.analysis.work import work_of
+
+    inputs = [_sized(Fact(v.dtype, v.shape and tuple(v.shape))) if v else None for v in node.inputs]
+    if operator.flops is not None:
+        try:
+            return float(operator.call(operator.flops, inputs, _attributes(node))), False
+        except PassmgrError:
+            raise
+        except Exception as error:
+            if any(value and value.shape is None for value in node.inputs):
+                return None
+            cause = f"{type(error).__name__}: {error}"
+            raise PluginError(f"The `flops` of {operator.name} failed: {cause}") from error
+    if operator.function is None:
+        return None
+    shapes, nodes = Shapes(ir.Graph([], [], nodes=[])), {}
+    for value, fact in _through_body(operator, node, [f or UNKNOWN for f in inputs], shapes):
+        _describe(value, fact, {})
+        nodes[value.producer()] = True
+    works = [work_of(inner) for inner in nodes if inner is not None]
+    return sum(work.flops for work in works), any(work.is_matrix for work in works)
+
+
+def fill_types(model: ir.Model) -> list[ir.Value]:
+    """Give types and shapes to what ONNX cannot type, past a custom operator, and return those.
+
+    Raises:
+        ModelError: A node does not fit its operator.
+    """
+    from passmgr.ir.analysis.shapes import Shapes
+
+    shapes, filled, is_past = Shapes.of(model), [], False
+    for node in all_nodes(model.graph):
+        operator = operator_of(node)
+        is_past |= operator is not None
+        for value in results(node) if is_past else ():
+            if not isinstance(value.type, ir.TensorType | None):
+                continue
+            if operator and value.dtype and (dtype := shapes[value].dtype) != value.dtype:
+                raise ModelError(
+                    f"Node {node.name!r} gives {value.name!r} as {dtype}, by the declaration of "
+                    f"{operator.name}, and the model says {value.dtype}. Mend one of them."
+                )
+            before = value.dtype, value.shape
+            if not value.dtype or value.shape is None:
+                _describe(value, shapes[value], shapes.input_names)
+            if (value.dtype, value.shape) != before:
+                filled.append(value)
+    return filled
+
+
+def _describe(value: ir.Value, fact: Fact, names: Any) -> None:
+    if fact.dtype is not None:
+        value.type = value.type if value.dtype else ir.TensorType(fact.dtype)
+        if fact.shape is not None:
+            value.shape = ir.Shape([d if isinstance(d, int) else names.get(d) for d in fact.shape])
