@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from passmgr.errors import ModelError
 from passmgr.ir import control
-from passmgr.ir.analysis.declared_types import checked_inference, copy_types
+from passmgr.ir.analysis.declared_types import checked_inference, copy_types, infer_types
+from passmgr.ir.custom.operator import any_declared
 from passmgr.ir.functions import inline_functions
 from passmgr.ir.importers import ge, import_model
 from passmgr.ir.io import maps, source
@@ -100,7 +101,7 @@ def _read(proto: onnx.ModelProto, shelf: WeightShelf) -> ir.Model:
         _check_input_types(proto)
     was_partitioned = dissolve(proto)
     after = control.take_function(proto)
-    inline_functions(proto)
+    calls = inline_functions(proto)
     graphs = list(graphs_of(proto.graph))
     made_up = _name_nodes(graphs)
     for graph in graphs:
@@ -129,9 +130,12 @@ def _read(proto: onnx.ModelProto, shelf: WeightShelf) -> ir.Model:
         data_files=shelf.files,
         after_function=after,
         training_info=list(proto.training_info),
+        calls=calls,
     )
     set_source(model, record)
     copy_types(model, typed)
+    if any_declared(model.opset_imports):
+        infer_types(model)
     return model
 
 

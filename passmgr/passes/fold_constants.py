@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError
+from passmgr.ir.custom.operator import declared
 from passmgr.sdk.evaluation import (
     SESSION_WORK,
     Evaluator,
@@ -71,9 +72,9 @@ class _Folder:
     def visit(self, node: ir.Node) -> None:
         editor = self.editor
         # A DequantizeLinear stays, or its weights would no longer be quantized.
-        if node.domain or node.op_type == "DequantizeLinear":
+        if (node.domain and not declared(node)) or node.op_type == "DequantizeLinear":
             return
-        if node.op_type == "Constant":
+        if is_op(node, "Constant"):
             self._lift(node)
         elif (
             node.inputs
@@ -111,7 +112,11 @@ class _Folder:
         if growth > max(min(limits.max_bytes, limits.max_total_bytes - grown), 0):
             editor.ctx.remark(node, f"not folded: it would add {growth:,} bytes to the model")
             return
-        view = None if known else as_view(node, editor.tensor(node.inputs[0]), outputs[0])
+        view = (
+            None
+            if known or node.domain
+            else as_view(node, editor.tensor(node.inputs[0]), outputs[0])
+        )
         if not known and view is None:
             started = len(self._evaluator.sessions) * SESSION_WORK
             if self._work + cost.work + started > limits.max_work:

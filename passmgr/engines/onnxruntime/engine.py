@@ -14,6 +14,8 @@ from passmgr import Executable
 from passmgr.engines.onnxruntime.pooled import open_partition
 from passmgr.engines.onnxruntime.sequences import open_around_sequences
 from passmgr.errors import EngineError
+from passmgr.ir.custom.running import define_operators
+from passmgr.ir.functions import inlined
 from passmgr.options import Options
 from passmgr.sdk.engines import holding, store_weights, weights_folder
 from passmgr.sdk.evaluation import Kernels, ort, widen
@@ -42,6 +44,7 @@ class OnnxRuntimeEngine:
 
     def compile(self, part: ir.Model, out: Path) -> None:
         """Write the partition as ONNX, with its weights among the model's shared ones."""
+        part = inlined(part) if part.functions else part
         kernels = Kernels(part)
         for node in all_nodes(part.graph):
             if refusal := kernels.refusal(node):
@@ -51,7 +54,7 @@ class OnnxRuntimeEngine:
         if kernels.need_widening():
             part = copy_model(part)
             widen(Kernels(part).need_widening())
-        proto = store_weights(part, weights_folder(out))
+        proto = define_operators(store_weights(part, weights_folder(out)))
         _drop_shapes(proto)
         _declare(proto, kernels.needed_shapes())
         (out / _FILE).write_bytes(proto.SerializeToString())

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from passmgr.engines.onnxruntime.c_api import Api, api
 from passmgr.engines.onnxruntime.lending import Loans
 from passmgr.errors import EngineError
+from passmgr.ir.custom.running import Stepped, open_stepped
 from passmgr.protocols.devices import Array, WrongShape
 from passmgr.sdk.engines import when_abandoned
 from passmgr.sdk.evaluation import Session, SessionSettings, runnable
@@ -37,11 +38,13 @@ _CODES = {dtype: code for code, dtype in _PLAIN.items()}
 
 def open_partition(
     model: onnx.ModelProto, settings: SessionSettings, seed: int | None
-) -> "PooledSession | Session":
+) -> "PooledSession | Session | Stepped":
     """Open a model whose external data is in the settings' folder. The model is edited.
 
     The shared pool has one size for the whole process, so a number of threads takes another.
     """
+    if stepped := open_stepped(model, lambda part: open_partition(part, settings, seed)):
+        return stepped
     if settings.threads and not _is_heavy(model):
         settings = replace(settings, threads=1)
     boundary = (*model.graph.input, *model.graph.output)

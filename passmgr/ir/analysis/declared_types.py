@@ -12,6 +12,8 @@ import onnx
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
+from passmgr.ir.custom.inference import fill_types
+from passmgr.ir.custom.operator import any_declared
 from passmgr.ir.io import maps
 from passmgr.ir.io.tensors import location_of
 from passmgr.ir.names import defined_values
@@ -27,6 +29,18 @@ def infer_types(model: ir.Model) -> bool:
     Returns:
         Whether any value got one.
     """
+    if not any_declared(model.opset_imports):
+        return _infer_standard(model)
+    changed = False
+    while True:  # each of the two types what follows from the other's results
+        filled = fill_types(model)
+        set_inferred(model, [*source_of(model).inferred, *filled])
+        if not _infer_standard(model):
+            return changed or bool(filled)
+        changed = True
+
+
+def _infer_standard(model: ir.Model) -> bool:
     values = (value for graph in all_graphs(model.graph) for value in defined_values(graph))
     untyped = [(v, v.type, v.shape) for v in values if _is_untyped(v) and v.name]
     if untyped:

@@ -4,6 +4,7 @@ import enum
 
 import onnx_ir as ir
 
+from passmgr.ir.custom.operator import declared
 from passmgr.ir.protos import schema_of
 from passmgr.ir.structure import all_nodes, bodies, constant
 
@@ -57,7 +58,10 @@ class Effects:
         if self._model.functions and node.op_identifier() in self._model.functions:
             return self._of_call(node.op_identifier())
         if domain not in ("", "ai.onnx.ml"):
-            return Effect.UNKNOWN
+            operator = declared(node)
+            if operator is None or not operator.pure:
+                return Effect.UNKNOWN
+            return Effect.PURE if RANDOM_OPS.isdisjoint(operator.body_ops) else Effect.RANDOM
         if schema_of(domain, op_type, self._opsets.get(domain, 0)) is None:
             return Effect.UNKNOWN
         if op_type in RANDOM_OPS and (op_type != "Dropout" or self._may_train(node)):

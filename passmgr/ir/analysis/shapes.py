@@ -19,6 +19,8 @@ from passmgr.ir.analysis.effects import opset_of
 from passmgr.ir.analysis.facts import MAX_CONTENT, UNKNOWN, Fact, is_concrete
 from passmgr.ir.analysis.schema_inference import SchemaInference
 from passmgr.ir.analysis.shape_rules import RULES, dtype_of, shape_window
+from passmgr.ir.custom.inference import facts_of
+from passmgr.ir.custom.operator import operator_of
 from passmgr.ir.structure import all_graphs, constant_of, is_constant_node
 
 _LONGEST_LIST = 16
@@ -195,6 +197,8 @@ class Shapes:
         return fact
 
     def _of_node(self, node: ir.Node, inputs: Sequence[Fact], opset: int) -> Sequence[Fact]:
+        if node.domain and (operator := operator_of(node)):
+            return facts_of(operator, node, inputs, self)
         try:
             fused = fused_rules.infer(node, inputs, self.unknowns)
         except FAILURES:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from passmgr.ir.custom.inference import flops_of
+from passmgr.ir.custom.operator import operator_of
+
 UNKNOWN_DIM = 64
 """What a dimension counts as where the model does not fix it."""
 UNKNOWN_ELEMENTS = 4096
@@ -114,6 +117,11 @@ def moves_data(node: ir.Node) -> bool:
 def work_of(node: ir.Node) -> Work:
     """Estimate the node's arithmetic and traffic from its shapes."""
     op = node.op_type
+    if node.domain and (operator := operator_of(node)):
+        if told := flops_of(operator, node):
+            moved = (value for value in (*node.inputs, *node.outputs) if value and value.name)
+            return Work(told[0], sum(map(value_bytes, moved)), told[1])
+        op = operator.name
     if op in _TOUCH_NO_DATA:
         return Work(0, 0, False)
     operands = [value for value in node.inputs if value is not None]
