@@ -1,0 +1,203 @@
+"""A declared operator is typed, merged, folded, computed and checked like any other."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import passmgr
+from passmgr import Operator
+from passmgr.engines.cpu import Cpu
+from passmgr.errors import EngineError, ModelError, PluginError
+from passmgr.ir.analysis.work import work_of
+from passmgr.ir.reading import read_model
+from passmgr.ir.reference.uncut import run_reference
+from passmgr.testing import parse_model
+
+X = np.linspace(-2, 3, 12, dtype=np.float32).reshape(3, 4)
+
+
+def rows(x, *, scale=1.0):
+    return x.mean(-1) * np.float32(scale)
+
+
+IN_NUMPY = Operator("acme::Rows", rows, infer=lambda x: (x.dtype, x.shape[:-1]))
+IN_ONNX = Operator(
+    "acme::Rows",
+    """<scale: float = 1.0> (x) => (y) {
+        axes = Constant<value_ints = [-1]>()
+        mean = ReduceMean<keepdims = 0>(x, axes)
+        factor = Constant<value_float: float = @scale>()
+        y = Mul(mean, factor)
+    }""",
+)
+MODEL = """(float[N, 4] x) => (float[N] y) {
+    a = Relu(x)  b = acme.Rows<scale = 2.0>(a)  c = Neg(b)  y = Tanh(c)
+}"""
+EXPECTED = np.tanh(-2 * np.maximum(X, 0).mean(-1))
+
+
+@pytest.fixture(params=[IN_NUMPY, IN_ONNX], ids=["numpy", "onnx"])
+def operator(request):
+    with request.param:
+        yield request.param
+
+
+def ops(model):
+    return [node.op_type for node in model.graph]
+
+
+def test_it_is_typed_and_so_is_what_follows(operator):
+    _, custom, negated, _ = read_model(parse_model(MODEL)).graph
+    for value in (*custom.outputs, *negated.outputs):
+        assert (value.dtype, value.shape) == (ir.DataType.FLOAT, ir.Shape(["N"]))
+
+
+@pytest.mark.parametrize("opset", [13, 18, 21])
+@pytest.mark.parametrize("engines", [["cpu"], ["ascend-sim", "cpu"]])
+@pytest.mark.parametrize("legalize", [False, True])
+def test_it_runs_also_after_save_and_load(operator, opset, engines, legalize, tmp_path):
+    model = parse_model(MODEL, opset=opset)
+    np.testing.assert_allclose(run_reference(read_model(model), {"x": X})["y"], EXPECTED, 1e-5)
+    with passmgr.compile(model, engines, options={"legalize": legalize}) as compiled:
+        compiled.save(tmp_path / "saved")
+    with passmgr.load(tmp_path / "saved") as loaded:
+        np.testing.assert_allclose(loaded.run({"x": X})["y"], EXPECTED, 1e-5)
+
+
+def test_only_a_numpy_reference_is_needed_to_load(operator, tmp_path):
+    passmgr.compile(parse_model(MODEL), ["cpu"]).save(tmp_path / "saved")
+    operator.unregister()
+    if operator is IN_NUMPY:
+        with pytest.raises(passmgr.PassmgrError, match=r"acme::Rows .* Install its plugin"):
+            passmgr.load(tmp_path / "saved").run({"x": X})
+    else:
+        got = passmgr.load(tmp_path / "saved").run({"x": X})["y"]
+        np.testing.assert_allclose(got, EXPECTED, 1e-5)
+
+
+REPEATS = """(float[3, 4] x) => (float[3] y) <float[1, 2] w = {1, 5}> {
+    a = acme.Rows(x)  b = acme.Rows(x)  dead = acme.Rows<scale = 3.0>(x)
+    k = acme.Rows<scale = 2.0>(w)  y = Sum(a, b, k)
+}"""
+
+
+def test_it_is_merged_folded_and_dropped(operator):
+    model = passmgr.optimize(parse_model(REPEATS))
+    assert ops(model) == ["Rows", "Sum"]
+    assert [v.const_value.numpy().tolist() for v in model.graph.initializers.values()] == [[6]]
+
+
+def test_an_impure_one_is_left_alone():
+    with Operator("acme::Rows", rows, infer=IN_NUMPY.infer, pure=False):
+        assert ops(passmgr.optimize(parse_model(REPEATS))).count("Rows") == 4
+
+
+def test_a_function_that_draws_is_not_merged():
+    text = "(float[3] x) => (float[3] y) { a = acme.Noise(x) b = acme.Noise(x) y = Sub(a, b) }"
+    with Operator("acme::Noise", "(x) => (y) { y = RandomUniformLike(x) }"):
+        assert ops(passmgr.optimize(parse_model(text))).count("Noise") == 2
+
+
+def test_one_that_shares_a_standard_name_keeps_its_own_meaning():
+    text = """(float[2] x) => (float[2] y) <float[2] w = {1, 5}> {
+        k = acme.Identity(w)  m = acme.Neg(k)  y = acme.Add(x, m)
+    }"""
+    same = {"infer": lambda x, *others: x}
+    with (
+        Operator("acme::Identity", np.square, **same),
+        Operator("acme::Neg", np.sqrt, **same),
+        Operator("acme::Add", np.multiply, **same),
+    ):
+        got = passmgr.compile(parse_model(text)).run({"x": np.float32([2, 3])})
+    assert got["y"].tolist() == [2, 15]
+
+
+def test_it_runs_in_loops_and_branches(operator):
+    text = """(float[3, 4] x, bool go) => (float[3] y, float[2, 3] seen)
+    <int64 trips = {2}, float[3] start = {1, 2, 3}> {
+        y, seen = Loop(trips, "", start) <body = body (int64 i, bool c, float[3] s)
+        => (bool more, float[3] next, float[3] row) {
+            more = Identity(c)
+            row = If(go) <
+                then_branch = yes () => (float[3] a) { a = acme.Rows(x) },
+                else_branch = no () => (float[3] b) { b = Neg(start) }>
+            next = Add(s, row)
+        }>
+    }"""
+    model = parse_model(text)
+    compiled = passmgr.compile(model, ["cpu"])
+    for go, row in ((True, X.mean(-1)), (False, -np.float32([1, 2, 3]))):
+        feeds = {"x": X, "go": np.array(go)}
+        for got in (compiled.run(feeds), run_reference(read_model(model), feeds)):
+            np.testing.assert_allclose(got["y"], [1, 2, 3] + 2 * row, 1e-6)
+            np.testing.assert_allclose(got["seen"], [row, row], 1e-6)
+
+
+def test_several_results_optional_inputs_and_sizes_that_infer_cannot_follow():
+    def halves(x, shift=None):
+        return np.split(x if shift is None else x + shift, 2)
+
+    def infer(x, shift=None):
+        return [(x.dtype, (int(x.shape[0]) // 2,))] * 2
+
+    text = "(float[N] x) => (float[M] y) { a, b = acme.Halves(x) y = Sub(b, a) }"
+    with Operator("acme::Halves", halves, infer=infer):
+        got = passmgr.compile(parse_model(text)).run({"x": np.float32([1, 2, 4, 8])})
+    assert got["y"].tolist() == [3, 6]
+
+
+def test_its_cost_is_told_or_follows_from_its_body():
+    text = "(float[8, 4] x, float[4, 2] w) => (float[8, 2] y) { y = acme.Dense(x, w) }"
+    body = "(x, w) => (y) { p = MatMul(x, w) y = Relu(p) }"
+    with Operator("acme::Dense", body):
+        assert work_of(read_model(parse_model(text)).graph[0]) == (2 * 8 * 4 * 2 + 16, 224, True)
+    with Operator("acme::Dense", body, flops=lambda x, w: 100 * x.size):
+        assert work_of(read_model(parse_model(text)).graph[0]).flops == 3200
+
+
+@pytest.mark.parametrize(
+    ("node", "said"),
+    [
+        ("acme.Rows<scal = 2.0>(x)", "no attribute 'scal'. Did you mean 'scale'"),
+        ("acme.Rows(x, x)", "too many"),
+    ],
+)
+def test_a_node_that_does_not_fit_is_named(operator, node, said):
+    with pytest.raises(ModelError, match=f"'y' is no valid acme::Rows: .*{said}"):
+        read_model(parse_model(f"(float[3, 4] x) => (float[3] y) {{ y = {node} }}"))
+
+
+def test_a_declared_type_that_contradicts_it_is_refused(operator):
+    with pytest.raises(ModelError, match="FLOAT, by the declaration of acme::Rows"):
+        read_model(parse_model("(float[3, 4] x) => (int64[3] y) { y = acme.Rows(x) }"))
+
+
+@pytest.mark.parametrize(
+    ("reference", "said"),
+    [
+        (lambda x, *, scale: x.mean(-1, dtype=np.float64), r"gave 'float64\[3\]', and its `infer`"),
+        (lambda x, *, scale: x, r"gave 'float32\[3, 4\]'"),
+        (lambda x, *, scale: np.negative(x, out=x), "read-only"),
+    ],
+)
+def test_a_reference_is_held_to_its_declaration(reference, said):
+    with Operator("acme::Rows", reference, infer=IN_NUMPY.infer):
+        compiled = passmgr.compile(parse_model(MODEL), [Cpu()])
+        with pytest.raises(EngineError, match=f"acme::Rows, on node 'b'.*{said}"):
+            compiled.run({"x": X})
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "said"),
+    [
+        ("Rows", rows, "needs a domain"),
+        ("ai.onnx::Rows", rows, "needs a domain"),
+        ("acme::Rows", rows, "needs `infer`"),
+        ("acme::Rows", 3, "needs an ONNX function or"),
+        ("acme::Rows", "(x) => y", "no ONNX function"),
+        ("acme::Rows", "(x) => (y) { y = other.Op(x) }", "calls 'other::Op'"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(name, reference, said):
+    with pytest.raises(PluginError, match=said):
+        Operator(name, reference)
