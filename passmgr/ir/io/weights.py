@@ -91,7 +91,7 @@ class WeightShelf:
         if proto.data_type == onnx.TensorProto.STRING:
             raise ModelError(f"{about}, which strings cannot. Export the model again.")
         if location not in self._maps:
-            self._maps[location] = _map_file(self._model_file(location), location, about)
+            self._maps[location] = map_data_file(self._model_file(location), location, about)
         _, content = self._maps[location]
         size = tensors.byte_count(proto)
         try:
@@ -113,7 +113,8 @@ class WeightShelf:
         return content[offset : offset + size]
 
 
-def _map_file(model_file: Path, location: str, about: str) -> tuple[Path, Array]:
+def map_data_file(model_file: Path, location: str, about: str) -> tuple[Path, Array]:
+    """Return the real path and the bytes of an external data file. `about` starts an error."""
     relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
     outside = f"{about}, outside the model's folder, which is never read. Move it into the folder."
     if "\0" in location or relative.is_absolute() or ".." in relative.parts:
