@@ -207,16 +207,17 @@ def operator_schemas() -> list[Any]:
 def lower_opset(proto: onnx.ModelProto) -> None:
     """Claim the newest opset that the runtime knows, where that changes no operator used."""
     for entry in proto.opset_import:
-        if plain_domain(entry.domain) or entry.version <= _newest_opset():
+        if plain_domain(entry.domain) or entry.version <= newest_opset():
             continue
         used = {node.op_type for node in nodes_of(proto.graph) if not plain_domain(node.domain)}
         definitions = (schema_of("", op_type, entry.version) for op_type in used)
-        if all(d is None or d.since_version <= _newest_opset() for d in definitions):
-            entry.version = _newest_opset()
+        if all(d is None or d.since_version <= newest_opset() for d in definitions):
+            entry.version = newest_opset()
 
 
 @functools.cache
-def _newest_opset() -> int:
+def newest_opset() -> int:
+    """Return the newest opset of ONNX that the runtime loads."""
     info = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [])
     graph = onnx.helper.make_graph([], "probe", [info], [info])
     for version in range(onnx.defs.onnx_opset_version(), 7, -1):
