@@ -11,6 +11,7 @@ from passmgr.errors import PassmgrError, PassmgrWarning
 if TYPE_CHECKING:
     from passmgr.compiler.api import compile, optimize
     from passmgr.compiler.single_op import run_op
+    from passmgr.inference.session import InferenceSession
     from passmgr.ir.custom.operator import Operator
     from passmgr.ir.importers import Importer
     from passmgr.ir.refusal import Refusal
@@ -38,6 +39,7 @@ __all__ = [
     "Executable",
     "Explanation",
     "Importer",
+    "InferenceSession",
     "Instrument",
     "NodesRefused",
     "Operator",
