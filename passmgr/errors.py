@@ -1,7 +1,11 @@
 """The errors that a user can cause, and the wording they share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 
 class PassmgrError(Exception):
@@ -10,6 +14,24 @@ class PassmgrError(Exception):
 
 class PassmgrWarning(UserWarning):
     """Something was accepted, but is unlikely to do what the user meant."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        if (heard := _heard.get()) is not None:
+            heard.append(str(self))
+
+
+@contextmanager
+def listening() -> Iterator[list[str]]:
+    """Yield a list of our warnings in the block, which an outer block then does not hear.
+
+    Unlike `warnings.catch_warnings`, it leaves them to the user's filters and is safe for threads.
+    """
+    token = _heard.set(heard := list[str]())
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
 
 
 class ModelError(PassmgrError):

@@ -17,6 +17,7 @@ import platformdirs
 from passmgr import cleanup, overwriting
 from passmgr.errors import OutputError
 
+_PIECE = 2**19
 _NAME_KEPT = 60
 """Characters of four bytes each still leave room for a suffix in a name of 255."""
 
@@ -26,10 +27,22 @@ def text_of(data: bytes, *, errors: str = "strict", newline: str | None = None) 
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors, newline).read()
 
 
-def file_hash(path: Path) -> str:
+def file_hash(path: str | Path) -> str:
     """Return the SHA-256 of a file, in hexadecimal."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    hasher = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        while piece := file.read(_PIECE):
+            hasher.update(piece)
+    return hasher.hexdigest()
+
+
+def stamp(path: str | Path) -> tuple[int, ...] | None:
+    """Return what changes whenever the file does, or None if there is no such file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (pathlib would double the cost of each run's check)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def cache_home() -> Path:

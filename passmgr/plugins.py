@@ -130,6 +130,13 @@ class Registry:
         return plugin
 
 
+def entry_points() -> list[tuple[str, metadata.EntryPoint]]:
+    """Return those of all our groups, each after the name of its distribution."""
+    groups = _scan(tuple(sys.path)).values()
+    found = (entry for group in groups for entries in group.values() for entry in entries)
+    return sorted(((e.distribution, e.point) for e in found), key=repr)
+
+
 @lru_cache(maxsize=1)
 def _scan(path: tuple[str, ...]) -> dict[str, dict[str, list[_Entry]]]:
     """Read the entry points of each distribution apart, so that a damaged one hides no other."""

@@ -1,9 +1,28 @@
-"""Worker threads that can be abandoned, after a time-out or Ctrl-C."""
+"""Worker threads that can be abandoned, after a time-out or Ctrl-C, and sharing out work."""
 
+import os
 import queue
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORTH_A_THREAD = 2**18
+"""Bytes to hash or write. For fewer, handing them to a thread costs more than it saves."""
+_MOST_THREADS = 4
+"""More would only wait for the disk or the memory."""
+
+
+def spread(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map on several cores a function that releases the GIL, as hashing and writing do."""
+    count = min(len(items), os.cpu_count() or 1, _MOST_THREADS)
+    if count < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(count, "passmgr-files") as pool:
+        return list(pool.map(function, items))
 
 
 class Worker(threading.Thread):

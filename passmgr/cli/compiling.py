@@ -38,6 +38,7 @@ def compile(
     from passmgr.ir.importers.ge import refuse_dump
     from passmgr.ir.reference.npz import read_npz
     from passmgr.runtime.artifact.folder import check_replaceable
+    from passmgr.runtime.compiled import CompiledModel
 
     if output is None and not print_tasks:
         raise OptionError("Name the folder to write with -o, or ask for --print-tasks.")
@@ -51,11 +52,15 @@ def compile(
         if output is not None:
             check_replaceable(output)
             _warn_of_unsaved(is_lazy(options), options.enable_dump or options.enable_dump_debug)
-        read = steps.read(model)
-        refuse_dump(read, str(model))
-        if inputs is not None:
-            give_inputs(read, read_npz(inputs, [value.name for value in read.graph.inputs]))
-        with session.compile(read, model, [steps, *instruments]) as compiled:
+
+        def afresh() -> CompiledModel:
+            read = steps.read(model)
+            refuse_dump(read, str(model))
+            if inputs is not None:
+                give_inputs(read, read_npz(inputs, [value.name for value in read.graph.inputs]))
+            return session.compile(read, model, [steps, *instruments])
+
+        with steps.compiled(session, model, afresh, watch != InstrumentFlags()) as compiled:
             report = describe_build(compiled, compiled)
             if print_tasks:
                 report["tasks"] = compiled.describe_tasks()

@@ -1,26 +1,48 @@
 """The one driver: options, targets and a pipeline, run on a model once for each build."""
 
 import os
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from passmgr.compiler.default_pipeline import default_pipeline
-from passmgr.compiler.gears import GearBuilder, decoder_gears, is_shaped
+from passmgr.compiler.gears import GearBuilder, decoder_gears, is_lazy, is_shaped
 from passmgr.compiler.plan.constraints import warn_of_idle_host_ops
 from passmgr.debug import Reproducer
 from passmgr.engines.registry import EngineSource, resolve_targets
-from passmgr.errors import OptionError, listing
+from passmgr.errors import OptionError, listening, listing
 from passmgr.ir.importers.ge import refuse_dump
 from passmgr.ir.reading import ModelSource, read_model
+from passmgr.ir.source_record import source_of
 from passmgr.options import Options, warn_unused
 from passmgr.options.findings import warn
+from passmgr.overwriting import reads_weights
 from passmgr.pipeline import Instrument, PassManager, RunResult, Verify
+from passmgr.protocols.instruments import PassRun
 from passmgr.protocols.target import Target
 from passmgr.runtime.compiled import CompiledModel
+
+
+class Tally(Instrument):
+    """What a session's compiles have read and done.
+
+    Attributes:
+        jobs: The statistics of the pass ``compile``, over all builds.
+    """
+
+    def __init__(self) -> None:
+        self.jobs: Counter[str] = Counter()
+        self.data_files: set[Path] = set()
+
+    def after_pass(self, run: PassRun) -> None:
+        if run.name == "compile":
+            self.jobs.update(run.statistics)
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,7 @@ class Session:
     pipeline: PassManager
     folder: str | os.PathLike[str] | None = None
     executor: Executor | None = None
+    tally: Tally = field(default_factory=Tally)
 
     @classmethod
     def of(
@@ -79,7 +102,8 @@ class Session:
     ) -> CompiledModel:
         """Compile a model that was read from `source`: editing it or, with gears, copies of it."""
         refuse_dump(model)
-        given = list(instruments)
+        self.tally.data_files.update(source_of(model).data_files)
+        given = [*instruments, self.tally]
         if not is_shaped(self.options):
             return self.run(model, guarded(given, source)).product(CompiledModel)
 
@@ -94,6 +118,50 @@ class Session:
         if self.folder is not None:
             shaped.save(self.folder)
         return shaped
+
+    def cached(
+        self, source: ModelSource, compile: Callable[[], CompiledModel], *, is_watched: bool = False
+    ) -> CompiledModel:
+        """Return the whole model from `graph_compiler_cache_dir`, or else make it and keep it.
+
+        Args:
+            compile: Reads the source, and hands the model to `Session.compile` as it was read.
+            is_watched: Some instrument must see the passes run.
+        """
+        options = self.options
+        is_local = self.executor is None and not options.ray_address  # workers have their own keys
+        is_asked = options.graph_compiler_cache_dir and options.op_compiler_cache_mode != "disable"
+        if not (is_asked and is_local) or is_watched or options.verify_engines or is_lazy(options):
+            return compile()
+        from passmgr.compiler.build import model_cache, model_key
+
+        try:
+            with listening():
+                key = model_key.ModelKey(source, options, self.targets, self.pipeline)
+        except Exception:  # what is a fault, and not only `Unkeyable`, compiling will report
+            return compile()
+        if found := model_cache.fetch(key.text, self.targets, options):
+            compiled, account = found
+            jobs = Counter(account.jobs)
+            self.tally.jobs.update(cached=jobs["compiled"] + jobs["cached"], shared=jobs["shared"])
+            if isinstance(source, str | os.PathLike):
+                reads_weights(source, key.data_files)
+            if self.folder is not None:
+                compiled.save(self.folder)
+            return compiled
+        start = time.perf_counter()
+        with listening() as heard:
+            compiled = compile()
+        is_settled = not self.tally.jobs["failed"]  # a compiler may fail for want of time or memory
+        if is_settled and self.tally.data_files <= key.data_files and key.still_holds():
+            account = model_cache.Account(
+                model=Path(source).name if isinstance(source, str | os.PathLike) else "",
+                seconds=round(time.perf_counter() - start, 3),
+                jobs=self.tally.jobs,
+                warnings=list(dict.fromkeys(heard)),
+            )
+            model_cache.store(key.text, compiled, account, options)
+        return compiled
 
 
 def _check_workers(options: Options, executor: Executor | None) -> None:

@@ -37,11 +37,25 @@ def load(
         ArtifactError: The folder is damaged, or needs an engine that is not there.
     """
     folder, options = Path(path), Options.of(options)
+    compiled = open_folder(folder, engines, options)
+    if late := sorted(options.to_dict().keys() - RUN_OPTIONS - DUMP_OPTIONS):
+        message = f"{folder} is compiled already, so {listing(late)} can change nothing."
+        warnings.warn(message, PassmgrWarning, stacklevel=2)
+    if options.device_memory and not any(t.device_spec for t in compiled.targets.values()):
+        message = f"device_memory is not enforced: no engine of {folder} has devices of its own."
+        warnings.warn(message, PassmgrWarning, stacklevel=2)
+    return compiled
+
+
+def open_folder(
+    folder: Path, engines: Iterable[Engine | Target], options: Options, *, private: bool = False
+) -> CompiledModel:
+    """`load`, without its warnings. A `private` model has no more to do with the folder."""
     if geared := open_geared(folder):
         snapshot, places = unpack(folder, geared)
     else:
         manifest = open_manifest(folder)
-        snapshot = snapshot_of(folder, manifest)
+        snapshot = snapshot_of(folder, manifest, private=private)
     found: dict[str, Target] = {}
 
     def open_build(place: Path, manifest: Manifest, temporary: bool = False) -> CompiledModel:
@@ -52,16 +66,12 @@ def load(
 
     try:
         snapshot.check()
-        if late := sorted(options.to_dict().keys() - RUN_OPTIONS - DUMP_OPTIONS):
-            message = f"{folder} is compiled already, so {listing(late)} can change nothing."
-            warnings.warn(message, PassmgrWarning, stacklevel=2)
+        if private:
+            snapshot.source = snapshot.folder
         found |= {t.name: t for t in (Target.of(engine, options) for engine in engines)}
         if not geared:
-            only = open_build(snapshot.folder, manifest, snapshot.is_temporary)
-            _warn_of_idle_limit(options, found, folder)
-            return only
+            return open_build(snapshot.folder, manifest, snapshot.is_temporary)
         models = {p: open_build(p, open_manifest(p)) for p in dict.fromkeys(p for _, p in places)}
-        _warn_of_idle_limit(options, found, folder)
         gears = [(shapes, models[place]) for shapes, place in places if shapes is not None]
         dynamic = next((models[place] for shapes, place in places if shapes is None), None)
         interface = read_model(snapshot.folder / INTERFACE)
@@ -69,12 +79,6 @@ def load(
     except BaseException:
         snapshot.discard()
         raise
-
-
-def _warn_of_idle_limit(options: Options, targets: Mapping[str, Target], folder: Path) -> None:
-    if options.device_memory and not any(target.device_spec for target in targets.values()):
-        message = f"device_memory is not enforced: no engine of {folder} has devices of its own."
-        warnings.warn(message, PassmgrWarning, stacklevel=3)
 
 
 def _add_installed(

@@ -259,5 +259,8 @@ def test_the_command_shows_and_clears(cli, tmp_path):
     assert (shown["entries"], list(shown["engines"])) == (2, ["ascend-sim (simulated)", "cpu"])
     assert "ascend-sim (simulated)" in cli("cache", "show", "--dir", place).out
     (Path(shown["folder"]) / "mine.zip").touch()
-    assert "Removed 2 compiled partitions" in cli("cache", "clear", "--dir", place).out
+    assert (
+        "Removed 2 compiled partitions and 1 whole model"
+        in cli("cache", "clear", "--dir", place).out
+    )
     assert [path.name for path in place.glob("*/*")] == ["mine.zip"]

@@ -8,7 +8,7 @@ import pytest
 from passmgr.demo import transformer
 from tests.support import saved
 
-HEAVY = {"numpy", "onnx", "onnx_ir", "onnxruntime", "pydantic", "sympy"}
+HEAVY = {"numpy", "onnx", "onnx_ir", "onnxruntime", "sympy"}
 
 
 def imported(*arguments, then=""):

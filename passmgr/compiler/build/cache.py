@@ -1,4 +1,4 @@
-"""Compiled partitions on disk. An entry is one file, renamed into place, so no lock is needed."""
+"""The compile cache: its size, and its partitions. Entries are renamed into place, with no lock."""
 
 import os
 import re
@@ -9,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from passmgr.cleanup import delete
 from passmgr.compiler.build.archives import Damaged, pack, unpack
 from passmgr.compiler.build.cache_key import has_own_key
 from passmgr.compiler.build.structural_hash import Names
-from passmgr.errors import PassmgrWarning
+from passmgr.errors import PassmgrWarning, listening
 from passmgr.files import cache_home
 from passmgr.options import Options
 from passmgr.protocols.target import Target
@@ -20,7 +21,8 @@ from passmgr.protocols.target import Target
 MEBIBYTE = 2**20
 
 _FOLDER = "compiled-partitions"
-_OURS = re.compile(r"[0-9a-f]{32}(\.zip|\.[0-9a-f]{8}\.tmp)")
+_MODELS = "compiled-models"
+_OURS = re.compile(r"[0-9a-f]{32}(\.zip|\.[0-9a-f]{8}\.tmp)?")
 _BLOCK = 4096
 _ABANDONED_SECONDS = 3600
 _TRIM_TO = 0.9
@@ -36,7 +38,11 @@ class File(NamedTuple):
 
     @property
     def is_entry(self) -> bool:
-        return self.path.suffix == ".zip"
+        return self.path.suffix != ".tmp"
+
+    @property
+    def is_model(self) -> bool:
+        return self.path.parent.name == _MODELS
 
 
 class Entry(NamedTuple):
@@ -47,7 +53,7 @@ class Entry(NamedTuple):
 
 
 def cache_folder(options: Options) -> Path:
-    """Return the folder of the entries."""
+    """Return the folder of the partitions. That of the whole models lies beside it."""
     given = options.graph_compiler_cache_dir or options.op_compiler_cache_dir
     return (Path(os.path.expanduser(given)) if given else cache_home()) / _FOLDER  # noqa: PTH111
 
@@ -64,13 +70,28 @@ def is_cached(target: Target, options: Options) -> bool:
 def files_in(folder: Path) -> list[File]:
     """List the cache's own files, the least recently used first."""
     found = []
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listed:
-        for item in listed:
-            if _OURS.fullmatch(item.name):
-                with suppress(FileNotFoundError):  # another process has just removed it
-                    about = item.stat()
-                    found.append(File(about.st_mtime, _blocks(about.st_size), Path(item.path)))
+    for place in (folder, folder.with_name(_MODELS)):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for path in place.iterdir():
+                if _OURS.fullmatch(path.name):
+                    with suppress(FileNotFoundError):  # another process has just removed it
+                        found.append(File(path.stat().st_mtime, _blocks(size_of(path)), path))
     return sorted(found)
+
+
+def size_of(path: Path) -> int:
+    """Return the bytes of a file, or of all the files in a folder."""
+    paths = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
+    return sum(each.stat().st_size for each in paths)
+
+
+def remove(path: Path) -> None:
+    """Remove an entry if it is there, so that no other process finds half of it."""
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            delete(path.rename(Cache.aside(path.parent, path.name[:32])))
+        else:
+            path.unlink()
 
 
 class Cache:
@@ -78,8 +99,9 @@ class Cache:
 
     def __init__(self, options: Options) -> None:
         self.folder = cache_folder(options)
+        self.models = self.folder.with_name(_MODELS)
         self._limit = options.compile_cache_megabytes * MEBIBYTE
-        self._rebuilds = options.op_compiler_cache_mode == "force"
+        self.rebuilds = options.op_compiler_cache_mode == "force"
         self._in_use: set[Path] = set()
         self._size: int | None = None
         self._warned: set[str] = set()
@@ -89,7 +111,7 @@ class Cache:
 
         Without a whole entry the result is None, and the folder may hold part of one.
         """
-        if self._rebuilds:
+        if self.rebuilds:
             return None
         path = self.folder / f"{key}.zip"
         try:
@@ -101,13 +123,9 @@ class Cache:
         except OSError:
             return None
         except (Damaged, LookupError, TypeError):
-            self._warn(
-                f"An entry of the compile cache in {self.folder} is damaged, and is rebuilt."
-            )
+            self.warn_of_damage(self.folder)
             return None
-        self._in_use.add(path)
-        with suppress(OSError):
-            os.utime(path)
+        self.use(path)
         version = about.get("compiler")
         return Entry(names, version if isinstance(version, str) else None)
 
@@ -115,29 +133,49 @@ class Cache:
         """Keep a copy of the folder."""
         about = {"key": key, "engine": engine, "seconds": round(seconds, 3)}
         about |= {"compiler": entry.version, **entry.names._asdict()}
-        path, aside = (
-            self.folder / f"{key}.{end}" for end in ("zip", f"{secrets.token_hex(4)}.tmp")
-        )
+        path, aside = self.folder / f"{key}.zip", self.aside(self.folder, key)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if not self._make_room(_blocks(sum(p.stat().st_size for p in folder.rglob("*")))):
-                self._warn(
-                    f"The compile cache in {self.folder} is too small for this model, so some "
-                    "partitions are not kept. Raise compile_cache_megabytes."
-                )
-                return
-            with aside.open("xb") as file:
-                pack(folder, file, about)
-            aside.replace(path)
-            self._in_use.add(path)
+            if self.admits(size_of(folder), "some partitions are not kept"):
+                with aside.open("xb") as file:
+                    pack(folder, file, about)
+                aside.replace(path)
+                self._in_use.add(path)
         except OSError as error:
-            self._warn(
-                f"The compile cache in {self.folder} cannot be written: {error.strerror or error}. "
-                "Free some space, or set graph_compiler_cache_dir."
-            )
+            self.warn_of_writing(self.folder, error)
         finally:
             with suppress(OSError):
                 aside.unlink()
+
+    @staticmethod
+    def aside(folder: Path, key: str) -> Path:
+        """Return an unused name for an entry that is not whole."""
+        return folder / f"{key}.{secrets.token_hex(4)}.tmp"
+
+    def use(self, path: Path) -> None:
+        """Make the entry the last to be pushed out."""
+        self._in_use.add(path)
+        with suppress(OSError):
+            os.utime(path)
+
+    def admits(self, size: int, or_else: str) -> bool:
+        """Make room for so many bytes, or warn of what follows."""
+        if not (fits := self._make_room(_blocks(size))):
+            self._warn(
+                f"The compile cache in {self.folder.parent} is too small for this model, so "
+                f"{or_else}. Raise compile_cache_megabytes."
+            )
+        return fits
+
+    def warn_of_damage(self, folder: Path) -> None:
+        self._warn(f"An entry of the compile cache in {folder} is damaged, and is rebuilt.")
+
+    def warn_of_writing(self, folder: Path, error: BaseException) -> None:
+        cause = getattr(error, "strerror", None) or error
+        self._warn(
+            f"The compile cache in {folder} cannot be written: {cause}. "
+            "Free some space, or set graph_compiler_cache_dir."
+        )
 
     def close(self) -> None:
         """Hold the cache to its size, whatever other processes have added meanwhile."""
@@ -168,14 +206,15 @@ class Cache:
         for file in files:
             is_abandoned = not file.is_entry and file.used < long_ago
             if is_abandoned or (size > goal and file.path not in self._in_use):
-                file.path.unlink(missing_ok=True)
+                remove(file.path)
                 size -= file.size
         return size
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            warnings.warn(message, PassmgrWarning, stacklevel=2)
+            with listening():  # it is about this compile, and must not be repeated with its result
+                warnings.warn(message, PassmgrWarning, stacklevel=2)
 
 
 def _blocks(size: int) -> int:

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def compile_here(
     with ThreadPoolExecutor(workers, "passmgr-compile") as pool:
         try:
             for job in jobs:
-                running.add(pool.submit(compile_one, target, job, build))
+                running.add(pool.submit(copy_context().run, compile_one, target, job, build))
                 if len(running) == workers:
                     done, running = wait(running, return_when=FIRST_COMPLETED)
                     yield from (future.result() for future in done)

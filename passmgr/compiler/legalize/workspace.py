@@ -13,7 +13,7 @@ from passmgr.compiler.legalize.ledger import Ledger
 from passmgr.compiler.plan.candidates import Candidates
 from passmgr.compiler.plan.passes import make_plan
 from passmgr.compiler.plan.placement import place_as_asked
-from passmgr.errors import PassmgrWarning, PlacementError
+from passmgr.errors import PassmgrWarning, PlacementError, listening
 from passmgr.ir.analysis.declared_types import infer_types
 from passmgr.ir.analysis.effects import opset_of
 from passmgr.ir.analysis.shapes import Shapes
@@ -104,7 +104,7 @@ class Workspace:
     def planned(self) -> Mapping[ir.Node, str]:
         """Return where a plan puts each node or, if there is no plan, the first that takes it."""
         candidates = self.candidates
-        with warnings.catch_warnings(), suppress(PlacementError):
+        with warnings.catch_warnings(), listening(), suppress(PlacementError):
             warnings.simplefilter("ignore", PassmgrWarning)  # the real plan gives them
             return make_plan(place_as_asked(candidates), "composite").placement.engine_of
         engines = reversed(candidates.targets)

@@ -9,9 +9,10 @@ from typing import Literal
 from pydantic import Field
 
 from passmgr.errors import ArtifactError, listing
-from passmgr.files import file_hash
+from passmgr.files import file_hash, stamp
 from passmgr.formats import Content, Format
 from passmgr.runtime.artifact.records import CompiledPartition, EngineRecord, Fallback, Record
+from passmgr.threads import WORTH_A_THREAD, spread
 
 
 def _checksum(stored: Content) -> str:
@@ -87,7 +88,13 @@ def check_files(
     folder: Path, digests: Mapping[str, str], source: Path, stored_as: Mapping[str, str]
 ) -> None:
     """Raise unless each file has its SHA-256. The error names it as it is stored in `source`."""
-    faults = {name: _fault(folder, name, digest) for name, digest in digests.items()}
+
+    def fault(name: str) -> str | None:
+        return _fault(folder, name, digests[name])
+
+    large = [name for name in digests if _is_large(folder, name)]
+    faults = dict(zip(large, spread(fault, large), strict=True))
+    faults = {name: faults[name] if name in faults else fault(name) for name in digests}
     for kind in dict.fromkeys(filter(None, faults.values())):
         names = [stored_as.get(name, name) for name, fault in faults.items() if fault == kind]
         raise ArtifactError(f"{source} is damaged: {listing(names)}: {kind}. {COPY_AGAIN}")
@@ -97,6 +104,10 @@ def is_inside(name: str) -> bool:
     """Tell whether a file's name in a manifest stays inside the folder."""
     path = PurePath(name)
     return not (path.anchor or ".." in path.parts or "\0" in name)
+
+
+def _is_large(folder: Path, name: str) -> bool:
+    return is_inside(name) and (stamp(f"{folder}/{name}") or (0, 0))[1] > WORTH_A_THREAD
 
 
 def _fault(folder: Path, name: str, digest: str) -> str | None:

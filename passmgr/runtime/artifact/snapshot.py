@@ -4,6 +4,7 @@ Small files are copied to a private folder, and large ones are linked there, so 
 names. Only a write into a linked file still reaches the model, and `Snapshot.check` finds that.
 """
 
+import math
 import os
 import shutil
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from passmgr import cleanup
 from passmgr.errors import ArtifactError
+from passmgr.files import stamp
 from passmgr.runtime.artifact.manifest import FILE, Manifest, check_files, is_inside
 
 _COPIED = 32 * 2**20
@@ -73,25 +75,23 @@ class Snapshot:
             cleanup.remove(self.folder)
 
     def _stamp_all(self) -> dict[str, _Stamp]:
-        return {name: _stamp(path) for name, path in self._paths.items()}
+        return {name: stamp(path) for name, path in self._paths.items()}
 
 
-def _stamp(path: str) -> _Stamp:
-    try:
-        status = os.stat(path)  # noqa: PTH116 (pathlib would double the cost of each run's check)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def snapshot_of(source: Path, manifest: Manifest, *, private: bool = False) -> Snapshot:
+    """Take a plain folder's files. Where that would copy too much, watch them where they are.
 
-
-def snapshot_of(source: Path, manifest: Manifest) -> Snapshot:
-    """Take a plain folder's files. Where that would copy too much, watch them where they are."""
+    Args:
+        private: Take them whatever that costs, or raise `OSError`.
+    """
     source = source.absolute()
     files = {name: (name, digest) for name, digest in manifest.files.items()}
     try:
         folders = [os.path.relpath(root, source) for root, _, _ in os.walk(source)]
-        return take(source, folders, files, [FILE], most_copied=_COPIED_WITHOUT_LINKS)
+        return take(source, folders, files, [FILE], math.inf if private else _COPIED_WITHOUT_LINKS)
     except OSError:
+        if private:
+            raise
         return Snapshot(source, source, manifest.files, filter(is_inside, manifest.files))
 
 
@@ -100,7 +100,7 @@ def take(
     folders: Iterable[str],
     files: Mapping[str, tuple[str, str]],
     unhashed: Iterable[str] = (),
-    most_copied: float = float("inf"),
+    most_copied: float = math.inf,
 ) -> Snapshot:
     """Put a private folder together. A file that is missing is left for `check` to report.
 

@@ -1,0 +1,236 @@
+"""A hash of all that a whole compile depends on, made without parsing the model."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import importlib.util
+import io
+import os
+import platform
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+import onnx
+import pydantic
+
+from passmgr.compiler.build.cache_key import engine_key
+from passmgr.compiler.build.driver import Compile
+from passmgr.compiler.build.failure_cache import failures_folder
+from passmgr.errors import ModelError
+from passmgr.files import file_hash, stamp
+from passmgr.ir.analysis.signatures import digest
+from passmgr.ir.io.weights import map_data_file
+from passmgr.options import Options
+from passmgr.options.table import OPTIONS
+from passmgr.pipeline import PassManager
+from passmgr.plugins import entry_points
+from passmgr.protocols.target import Target
+from passmgr.threads import spread
+
+_ABOUT_THE_CACHE = (
+    *("graph_compiler_cache_dir", "op_compiler_cache_dir", "op_compiler_cache_mode"),
+    *("compile_cache_megabytes", "jobs"),
+)
+_LOCATION = onnx.StringStringEntryProto(key="location", value="").SerializeToString()[:-1]
+_CHUNK = 2**22
+_OVERLAP = 2**14
+"""More than a location can take."""
+_DEEPEST = 32
+_LARGEST_CODE_FILE = 2**22
+"""A larger file of a package is known by its size and time."""
+
+
+class Unkeyable(Exception):
+    """Something that the compile depends on could change unseen."""
+
+
+class ModelKey:
+    """The key of one compile.
+
+    Attributes:
+        data_files: Those of the model's external weights.
+
+    Raises:
+        Unkeyable: The message names what stands in the way.
+    """
+
+    def __init__(
+        self, source: object, options: Options, targets: Sequence[Target], pipeline: PassManager
+    ) -> None:
+        self.data_files: set[Path] = set()
+        self._stamps: dict[Path, object] = {}
+        self._packages = {point.module.partition(".")[0] for _, point in entry_points()}
+        engines = [engine_key(target, options) for target in targets]
+        self._engines = engines if options.remember_compile_failures else []
+        self._failures = self._remembered()
+        texts = [options.engine_passes, *(target.passes for target in targets)]
+        steps = [PassManager.parse(text).steps for text in texts if isinstance(text, str)]
+        facts = (
+            (sys.version, sys.platform, platform.machine(), _distributions()),
+            [(owner, point.group, point.name, point.value) for owner, point in entry_points()],
+            [_package(name) for name in sorted(self._packages)],
+            self._options(options),
+            self._exact([pipeline.steps, steps, targets]),
+            (engines, self._failures),
+            self._model(source),
+        )
+        self.text = digest(facts)
+
+    def still_holds(self) -> bool:
+        """Tell whether the files are as they were when the key was made."""
+        stamps = {path: stamp(path) for path in self._stamps}
+        return stamps == self._stamps and self._remembered() == self._failures
+
+    def _remembered(self) -> list[list[str]]:
+        folders = (failures_folder() / key for key in self._engines)
+        return [sorted(path.name for path in folder.glob("*.json")) for folder in folders]
+
+    def _options(self, options: Options) -> object:
+        given = options.to_dict()
+        return [
+            (name, name in given, value, row.names_input and self._exact(value))
+            for name, row in OPTIONS.items()
+            if name not in _ABOUT_THE_CACHE
+            for value in [row.plain(getattr(options, name))]
+        ]
+
+    def _model(self, source: object) -> object:
+        if isinstance(source, onnx.ModelProto):
+            content, path = source.SerializeToString(), Path.cwd() / "model.onnx"
+            hash_, locations = _scan(lambda: io.BytesIO(content), len(content))
+        elif isinstance(source, str | os.PathLike) and _is_onnx(path := Path(source).absolute()):
+            hash_, locations = self._scan(path)
+        else:
+            raise Unkeyable("the model is neither an ONNX file nor a ModelProto")
+        data = {}
+        for location in sorted(locations):
+            # It may be a note of that name. If it is a weight's, reading the model will fail.
+            with suppress(ModelError):
+                file = map_data_file(path, location, "")[0]
+                self.data_files.add(file)
+                self._stamps[path.parent / location] = stamp(path.parent / location)
+                data[location] = self._scan(file)[0]
+        return hash_, data
+
+    def _scan(self, path: Path) -> tuple[str, set[str]]:
+        self._stamps[path] = stamp(path)
+        return _scan(lambda: path.open("rb"), path.stat().st_size)
+
+    def _file(self, name: str | PurePath) -> str | None:
+        """Any text may be the name of a file that a plugin reads."""
+        path = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on odd text)
+        if os.path.isdir(path) and (isinstance(name, PurePath) or os.sep in path):  # noqa: PTH112
+            raise Unkeyable(f"{path} is a folder")
+        return self._scan(Path(path))[0] if os.path.isfile(path) else None  # noqa: PTH113
+
+    def _exact(self, item: Any, depth: int = 0) -> object:
+        """Reduce a pass, an engine or a setting to plain data, with nothing left out."""
+        if depth > _DEEPEST:
+            raise Unkeyable("a pass or an engine holds itself")
+        inner = functools.partial(self._exact, depth=depth + 1)
+        kind = type(item)
+        if item is None or isinstance(item, bytes | int | float | enum.Enum):
+            return item
+        if isinstance(item, str | PurePath):
+            return item, self._file(item)
+        if isinstance(item, Mapping):
+            return [(inner(key), inner(value)) for key, value in item.items()]
+        if isinstance(item, set | frozenset):
+            return sorted(ascii(inner(member)) for member in item)
+        if isinstance(item, list | tuple):
+            return [inner(member) for member in item]
+        if kind is Target:
+            return inner(item.engine)
+        if kind is Options:
+            return self._options(item)
+        if kind is Compile:
+            return item.name  # its folder is where the result goes
+        if kind is types.MethodType:
+            return inner((item.__func__, item.__self__))
+        if isinstance(item, type | types.FunctionType):
+            return self._name(item)
+        name = self._name(kind)
+        state = dict(getattr(item, "__dict__", {}))
+        if isinstance(item, pydantic.BaseModel):
+            state["given"] = item.model_fields_set
+        elif dataclasses.is_dataclass(item):
+            state |= {f.name: getattr(item, f.name, None) for f in dataclasses.fields(item)}
+        elif any(vars(base).get("__slots__") for base in kind.__mro__):
+            raise Unkeyable(f"{name} has slots")
+        return name, [(key, inner(value)) for key, value in state.items()]
+
+    def _name(self, code: type | types.FunctionType) -> str:
+        """Only the code of installed packages is in the key, and no closure."""
+        name = f"{code.__module__}.{code.__qualname__}"
+        if "<" in name or name.partition(".")[0] not in (*self._packages, "onnx_ir"):
+            raise Unkeyable(f"{name} is not part of an installed plugin")
+        return name
+
+
+def _is_onnx(path: Path) -> bool:
+    """A pipe cannot be read twice, and an importer may read files beside the one it is given."""
+    if path.suffix.lower() != ".onnx" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(1) == onnx.ModelProto(ir_version=1).SerializeToString()[:1]
+
+
+def _scan(opened: Callable[[], IO[bytes]], size: int) -> tuple[str, set[str]]:
+    """Hash a file on several cores, and find what in it may be the location of external data."""
+    locations: set[str] = set()
+
+    def hashed(start: int) -> bytes:
+        with opened() as file:
+            file.seek(start)
+            chunk = file.read(_CHUNK + _OVERLAP)
+        locations.update(_locations(chunk))
+        return hashlib.sha256(chunk).digest()
+
+    return digest(spread(hashed, range(0, size, _CHUNK))), locations
+
+
+def _locations(chunk: bytes) -> Iterator[str]:
+    at = 0
+    while 0 <= (found := chunk.find(_LOCATION, at)) < len(chunk) - len(_LOCATION) - 1:
+        at = found + len(_LOCATION)
+        start, length = at + 1, chunk[at]
+        if length > 127:
+            start, length = at + 2, length - 128 + 128 * chunk[at + 1]
+        yield chunk[start : start + length].decode(errors="backslashreplace")
+
+
+def _distributions() -> list[str]:
+    """Every one counts, since nothing says which libraries a plugin uses."""
+    found: list[str] = []
+    for folder in sys.path:
+        with suppress(OSError):
+            names = os.listdir(folder or ".")  # noqa: PTH208
+            found += (name for name in names if name.endswith((".dist-info", ".egg-info")))
+    return sorted(set(found))
+
+
+@functools.cache
+def _package(name: str) -> str:
+    """Hash a package's files, since one that is being worked on keeps its version."""
+    spec = importlib.util.find_spec(name)
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    return digest([_code_file(path) for place in places or () for path in _files(Path(place))])
+
+
+def _files(place: Path) -> Iterable[Path]:
+    if place.is_file():
+        yield place
+    for root, folders, names in os.walk(place):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        yield from filter(Path.is_file, (Path(root, name) for name in sorted(names)))
+
+
+def _code_file(path: Path) -> object:
+    status = path.stat()
+    is_large = status.st_size > _LARGEST_CODE_FILE
+    return path.name, (status.st_size, status.st_mtime_ns) if is_large else file_hash(path)
