@@ -1,0 +1,1 @@
+"""`passmgr.InferenceSession`, which stands in for ONNX Runtime's class."""
