@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from passmgr import overwriting
+from passmgr.cli.input_files import Given
 from passmgr.cli.input_flags import RunFlags, parse_dims
 from passmgr.cli.instrument_flags import InstrumentFlags
 from passmgr.cli.steps import Steps
@@ -20,7 +21,6 @@ from passmgr.errors import EngineError, InputError, OptionError
 from passmgr.ir.copying import copy_model
 from passmgr.ir.importers.ge import refuse_dump
 from passmgr.ir.reference.feeds import fit_inputs, made_up_hint, make_inputs
-from passmgr.ir.reference.npz import read_npz
 from passmgr.options import Options
 from passmgr.passes.fix_cache.roles import from_empty_cache
 from passmgr.passes.fix_shapes import fix_shapes
@@ -42,6 +42,7 @@ class RunTarget:
         build: `compiled` itself, or its build for the shapes of `feeds`.
         original: What results are judged by, if that was asked for.
         cut: The model just before it was cut, where it is at hand.
+        read: What the files of ``--inputs`` hold.
     """
 
     compiled: CompiledModel
@@ -50,6 +51,7 @@ class RunTarget:
     seed: int
     original: ir.Model | None
     cut: ir.Model | None
+    read: Given
 
 
 @contextmanager
@@ -62,14 +64,20 @@ def opened(
     *,
     needs_original: bool = True,
     expose: bool = False,
+    or_data_set: bool = False,
 ) -> Iterator[RunTarget]:
-    """Compile or load the model. With `expose`, every inner value leaves its partition."""
+    """Compile or load the model.
+
+    Args:
+        expose: Have every inner value leave its partition.
+        or_data_set: A data set's outputs will do where a folder does not keep the original.
+    """
     watch = watch or InstrumentFlags()
     seed = (options.seed or 0) if given.seed is None else given.seed
     for file in profile_paths(options) if options.profiling_mode else ():
         overwriting.writes(file, f"profiling ({file.name})")
     original = None if given.reference is None else steps.read(given.reference)
-    cut = None
+    cut, read = None, Given()
     with ExitStack() as stack, ExitStack() as compiling:
         if path.is_dir():
             if watch != InstrumentFlags():
@@ -77,11 +85,9 @@ def opened(
             with steps.step("load"):
                 compiled = load(path, options=options.replace(seed=seed))
             stack.callback(compiled.close)
-            feeds = (
-                {}
-                if compiled.max_context
-                else _feeds(compiled.interface, given, seed, compiled.gears)
-            )
+            feeds: dict[str, Any] = {}
+            if not compiled.max_context:
+                feeds, read = _feeds(compiled.interface, given, seed, compiled.gears)
         else:
             quiet = options.replace(**_NO_DUMPS) if expose else options
             session, model = Session.of(quiet, seed=seed, expose=expose), steps.read(path)
@@ -91,18 +97,18 @@ def opened(
             shaped = copy_model(model) if options.input_shape else model
             fix_shapes(shaped, options.input_shapes, options.dimension_sizes)
             gears = gear_shapes(shaped, options)
-            feeds = {} if options.max_context else _feeds(shaped, given, seed, gears)
+            feeds, read = ({}, read) if options.max_context else _feeds(shaped, given, seed, gears)
             if options.verify_engines and feeds:
                 give_inputs(model, feeds)
             elif options.verify_engines and given.inputs:  # a language model's prompt
-                give_inputs(model, read_npz(given.inputs))
+                give_inputs(model, given.load(model).values)
             instruments = compiling.enter_context(watch.instruments(path, inputs=feeds, seed=seed))
             compiled = session.compile(model, path, [steps, *instruments])
             stack.callback(compiled.close)
             cut = None if compiled.is_shaped else model
         if compiled.max_context:
-            build, feeds = compiled, _prompt(compiled, given, seed, original)
-            if needs_original and original is None:
+            build, (feeds, read) = compiled, _prompt(compiled, given, seed, original)
+            if needs_original and original is None and not (or_data_set and read.expected):
                 raise OptionError(
                     f"{path} keeps only single steps of the language model. "
                     "Name the ONNX file with --reference."
@@ -112,22 +118,22 @@ def opened(
         compiling.close()
         if needs_original and not compiled.max_context:
             cut = cut or uncut_model(build)
-            if (original := original or cut) is None:
+            if (original := original or cut) is None and not (or_data_set and read.expected):
                 raise OptionError(
                     f"{path} does not keep the uncut model, which would have been a second copy "
                     "of its weights. Name the ONNX file with --reference."
                 )
         try:
-            yield RunTarget(compiled, build, feeds, seed, original, cut)
+            yield RunTarget(compiled, build, feeds, seed, original, cut, read)
         except (EngineError, InputError) as error:
-            if given.inputs is None and feeds:
+            if not given.inputs and feeds:
                 error.args = (f"{error}\n{made_up_hint(compiled.interface, feeds)}",)
             raise
 
 
 def _prompt(
     compiled: CompiledModel, given: RunFlags, seed: int, original: ir.Model | None
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Given]:
     """Return a language model's tokens, and make the original take those alone.
 
     Made-up ones fill two chunks and leave a single token, so that both gears run.
@@ -135,28 +141,28 @@ def _prompt(
     decoder = compiled._decoder
     assert decoder is not None
     name, axis = next(iter(decoder.token_inputs.items()))
-    if given.inputs is not None:
-        decoder.check_not_given(read_npz(given.inputs))
+    if given.inputs:
+        decoder.check_not_given(given.load(compiled.interface).values)
     elif TOKENS not in parse_dims(given.dim):
         chunk = compiled.gears[0][name][axis]
         count = min(chunk * (1 + (2 * chunk < decoder.context)) + 1, decoder.context)
         given = replace(given, dim=[*(given.dim or ()), f"{TOKENS}={count}"])
-    feeds = _feeds(compiled.interface, given, seed, ())
+    feeds, read = _feeds(compiled.interface, given, seed, ())
     if original is not None:
         from_empty_cache(original, compiled._first().interface, decoder, feeds[name].shape[axis])
-    return feeds
+    return feeds, read
 
 
 def _feeds(
     model: ir.Model, given: RunFlags, seed: int, gears: Sequence[Mapping[str, Sequence[int]]]
-) -> dict[str, Any]:
-    if given.inputs is None:
+) -> tuple[dict[str, Any], Given]:
+    if not given.inputs:
         shapes = gears[0] if gears else None
-        return make_inputs(model, parse_dims(given.dim), abs(seed), shapes=shapes)
+        return make_inputs(model, parse_dims(given.dim), abs(seed), shapes=shapes), Given()
     if given.dim:
         raise OptionError("--dim sizes made-up inputs, and --inputs gives real ones. Drop one.")
-    arrays = read_npz(given.inputs, keep={value.name for value in model.graph.inputs})
+    read = given.load(model)
     try:
-        return fit_inputs(model, arrays)
+        return fit_inputs(model, read.values), read
     except InputError as error:
-        raise InputError(f"{given.inputs}: {error}") from None
+        raise InputError(f"{', '.join(given.inputs)}: {error}") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +21,10 @@ from passmgr.cli.summary import (
 )
 from passmgr.wording import one_line, plural
 
+if TYPE_CHECKING:
+    from passmgr.cli.run_target import RunTarget
+    from passmgr.ir.reference.check import Check
+
 _VALUES_SHOWN = 8
 
 ModelOrFolder = Annotated[
@@ -36,7 +40,12 @@ def run(
         Path | None, flag("--output -o OUT.npz", "Write the outputs."), Writes.FILE
     ] = None,
     check: Annotated[
-        bool, flag("--check", "Compare with the uncut model in ONNX Runtime.")
+        bool,
+        flag(
+            "--check",
+            "Compare the outputs with ONNX Runtime's, or with those of a test_data_set folder. "
+            "Exit with 1 if they are wrong.",
+        ),
     ] = False,
     flags: CompileFlags,
     as_json: JsonFlag = False,
@@ -45,7 +54,6 @@ def run(
     """Optimise, cut and compile a model, run it, and say how it went."""
     from passmgr.cli.run_target import opened
     from passmgr.cli.steps import Steps
-    from passmgr.debug.audit import check_run
     from passmgr.ir.reference.npz import write_npz
     from passmgr.runtime.dumping import Hook
 
@@ -53,7 +61,9 @@ def run(
     with working() as status:
         options = flags.options()
         steps = Steps(status)
-        with opened(model, options, given, steps, watch, needs_original=check) as target:
+        with opened(
+            model, options, given, steps, watch, needs_original=check, or_data_set=True
+        ) as target:
             build, feeds, seed = target.build, target.feeds, target.seed
             with steps.step("load"):
                 build.prepare(lambda done, total: status.show("load", done, total))
@@ -70,13 +80,13 @@ def run(
             if output is not None:
                 write_npz(output, outputs)
             verdict = None
-            if target.original is not None:
+            if check:
                 with steps.step("check"):
-                    verdict = check_run(build, target.original, feeds, outputs, seed, target.cut)
+                    verdict = _checked(target, outputs, by_data_set=given.reference is None)
     report = {
         **describe_build(target.compiled, build),
         "inputs": _describe(feeds),
-        "inputs_made_up": given.inputs is None,
+        "inputs_made_up": not given.inputs,
         "seed": seed,
         "outputs": _describe(outputs),
         "written": output and str(output),
@@ -89,6 +99,32 @@ def run(
     say_result(report, _text(report), as_json)
     if verdict is not None and not verdict.passed:
         raise typer.Exit(1)
+
+
+def _checked(target: "RunTarget", outputs: Mapping[str, Any], by_data_set: bool) -> "Check":
+    """Judge by a data set's outputs, and by ONNX Runtime where those are missing or differ."""
+    from passmgr.debug.audit import check_run, computed_in
+    from passmgr.ir.reference.check import Check, check_stored
+
+    build, original, read = target.build, target.original, target.read
+
+    def by_reference() -> Check:
+        assert original is not None
+        return check_run(build, original, target.feeds, outputs, target.seed, target.cut)
+
+    if not (by_data_set and read.expected):
+        return by_reference()
+    typed = original or build.interface
+    stored = check_stored(outputs, read.expected, str(read.data_set), typed, computed_in(build))
+    if original is None or (stored.passed and len(read.expected) == len(outputs)):
+        return stored
+    other = by_reference()
+    if not stored.passed and other.passed:
+        return Check(
+            "wrong", f"{stored.message}. The data set may be at fault: the run {other.message}"
+        )
+    verdict = other.verdict if stored.passed else "wrong"
+    return Check(verdict, f"{stored.message}; against ONNX Runtime: {other.message}")
 
 
 def _describe(values: Mapping[str, Any]) -> dict[str, str]:

@@ -67,7 +67,7 @@ def tile(
     """Lower a model to tiles that fit a chip's buffers. No device code is generated."""
     from passmgr.compiler.api import optimize
     from passmgr.ir.reading import read_model
-    from passmgr.ir.reference.check import Reference
+    from passmgr.ir.reference.check import Reference, check_stored
     from passmgr.ir.reference.feeds import make_inputs
     from passmgr.pipeline import Progress, Verify
     from passmgr.tile import CheckTiles, interpret, lower, save_program
@@ -91,10 +91,10 @@ def tile(
     with working() as status:
         status.show("read")
         original = read_model(model)
-        feeds = {}
+        feeds, read = {}, given.load(original)
         if runs:
             sizes = {**_at_most(original, limits), **dims}
-            feeds = make_inputs(original, sizes, seed, given.read(original))
+            feeds = make_inputs(original, sizes, seed, read.values)
         bounds = {**_raised_bounds(original, dims, feeds), **limits}
         optimised = optimize(original, options=options, instruments=[Progress(status.show)])
         with watch.watching() as instruments:
@@ -115,6 +115,8 @@ def tile(
             status.show("check")
             run = interpret(lowered.program, feeds, seed=seed)
             verdict = Reference(original, feeds, seed).judge(run.outputs)
+            if verdict.passed and read.expected:
+                verdict = check_stored(run.outputs, read.expected, str(read.data_set), original)
             report["check"] = {
                 **describe_check(verdict),
                 "sizes": _of_inputs(run.sizes, lowered.program),

@@ -34,7 +34,9 @@ def read_table(path: str | os.PathLike[str]) -> dict[str, Any]:
         # Neither grammar allows a second byte-order mark, or the Ctrl-Z that DOS tools end with.
         text = text_of(_read_bytes(Path(path))).lstrip("\ufeff").removesuffix("\x1a")
         is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
-        table = _parse_json(text) if is_json else _parse_toml(text)
+        table = parse_json(text) if is_json else _parse_toml(text)
+        if not isinstance(table, dict):
+            raise ValueError("expected a JSON object of names and values, between { and }.")
         _check_depth(table)
     except RecursionError:
         raise OptionError(f"{path}: {_TOO_DEEP}") from None
@@ -72,7 +74,9 @@ def _parse_toml(text: str) -> dict[str, Any]:
         raise _syntax_error(text, line, f"not valid TOML ({reason})", _TOML_RULES) from None
 
 
-def _parse_json(text: str) -> dict[str, Any]:
+def parse_json(text: str) -> Any:
+    """Parse JSON. A `ValueError` names the line of a mistake, or a key that is repeated."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
         for key, value in pairs:
@@ -84,13 +88,10 @@ def _parse_json(text: str) -> dict[str, Any]:
     if not text.strip():
         raise ValueError("the file is empty.")
     try:
-        table = json.loads(text, object_pairs_hook=unique)
+        return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
         reason = f"not valid JSON ({error.msg})"
         raise _syntax_error(text, error.lineno, reason, _JSON_RULES) from None
-    if not isinstance(table, dict):
-        raise ValueError("expected a JSON object of names and values, between { and }.")
-    return table
 
 
 def _lines_of(key: str, text: str) -> str:

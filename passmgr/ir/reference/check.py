@@ -33,6 +33,8 @@ _TOLERANCES = {
     ir.DataType.FLOAT16: 1e-2,
     ir.DataType.BFLOAT16: 5e-2,
 }
+_STORED_TOLERANCE, _STORED_NOISE = 1e-3, 1e-7
+"""Those of ONNX's own tests, whose outputs another program computed."""
 _LOWERED_FACTOR = 3
 """A lowered model rounds its weights and every result, where the reference rounds none."""
 _SPREAD_FACTOR = 3
@@ -188,6 +190,26 @@ class Reference:
             return []
         again = run_reference(self._model, self._inputs, self._seed + 1)
         return [] if all(gap.close for gap in self._differences(again).values()) else noise
+
+
+def check_stored(
+    outputs: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    source: str,
+    model: ir.Model,
+    computed_in: ir.DataType | None = None,
+) -> Check:
+    """Judge a model's outputs by those that are stored in `source`, which may be only some."""
+    tolerance = tolerance_of(_coarsest(model, computed_in), is_lowered=computed_in in _HALF_BITS)
+    tolerance = max(tolerance, _STORED_TOLERANCE)
+    found = {name: difference(outputs[name], want, tolerance) for name, want in expected.items()}
+    for name, gap in found.items():
+        if not gap.close and (gap.misfit or gap.largest > _STORED_NOISE):
+            return Check("wrong", f"beside the one in {source}, output {name!r} {gap}", found)
+    share = "the" if len(found) == len(outputs) else f"{len(found)} of the {len(outputs)}"
+    largest = worst(list(found.values())).largest
+    how = f"matches {share} outputs in {source} (largest difference {largest:.2g})"
+    return Check("match", how, found)
 
 
 def tolerance_of(dtype: ir.DataType, *, is_lowered: bool) -> float:
