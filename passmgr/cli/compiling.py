@@ -6,6 +6,7 @@ from typing import Annotated
 
 from passmgr.cli.common import JsonFlag, ModelArgument, flag, say_result
 from passmgr.cli.file_flags import Writes
+from passmgr.cli.input_flags import FileFlags
 from passmgr.cli.instrument_flags import InstrumentFlags
 from passmgr.cli.option_flags import CompileFlags
 from passmgr.cli.progress import working
@@ -23,9 +24,7 @@ def compile(
     print_tasks: Annotated[
         bool, flag("--print-tasks", "Show the task list. -o may then be left out.")
     ] = False,
-    inputs: Annotated[
-        Path | None, flag("--inputs IN.npz", "For --verify-engines. Missing ones are made up.")
-    ] = None,
+    given: FileFlags,
     flags: CompileFlags,
     as_json: JsonFlag = False,
     watch: InstrumentFlags,
@@ -36,7 +35,6 @@ def compile(
     from passmgr.compiler.gears import is_lazy
     from passmgr.compiler.session import Session
     from passmgr.ir.importers.ge import refuse_dump
-    from passmgr.ir.reference.npz import read_npz
     from passmgr.runtime.artifact.folder import check_replaceable
     from passmgr.runtime.compiled import CompiledModel
 
@@ -44,7 +42,7 @@ def compile(
         raise OptionError("Name the folder to write with -o, or ask for --print-tasks.")
     with working() as status, watch.instruments(model) as instruments:
         options = flags.options("compile")
-        if inputs is not None and not options.verify_engines:
+        if given.inputs and not options.verify_engines:
             raise OptionError(
                 "--inputs are only run with --verify-engines. Add that, or drop them."
             )
@@ -56,8 +54,8 @@ def compile(
         def afresh() -> CompiledModel:
             read = steps.read(model)
             refuse_dump(read, str(model))
-            if inputs is not None:
-                give_inputs(read, read_npz(inputs, [value.name for value in read.graph.inputs]))
+            if given.inputs:
+                give_inputs(read, given.load(read).values)
             return session.compile(read, model, [steps, *instruments])
 
         with steps.compiled(session, model, afresh, watch != InstrumentFlags()) as compiled:
