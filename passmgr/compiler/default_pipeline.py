@@ -27,7 +27,7 @@ STANDARD: dict[str, str] = {
 
 OPTIMISATION_PHASES = ("canonicalize", "simplify", "fuse", "cleanup")
 _BUILT_IN = {
-    "prepare": ("set-attributes", "fix-shapes", "fix-cache", "watch"),
+    "prepare": ("set-attributes", "freeze-weights", "fix-shapes", "fix-cache", "watch"),
     **dict.fromkeys(OPTIMISATION_PHASES, ()),
     "place": ("legalize", "precision", "mark-dumps", "mark-gears", "place"),
     "partition": ("partition",),
@@ -140,6 +140,7 @@ def _asked_for(
     lowers = mode not in (None, "origin", "must_keep_origin_dtype")
     runs, dumps = "compile" in wanted, options.enable_dump or options.enable_dump_debug
     asked = {
+        "freeze-weights": options.freeze_weights,
         "fix-shapes": bool(options.input_shape),
         "fix-cache": bool(options.max_context),
         "watch": runs and (dumps or bool(options.watch)),

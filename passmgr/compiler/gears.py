@@ -18,6 +18,7 @@ from passmgr.ir.copying import copy_model
 from passmgr.options import Options
 from passmgr.options.ascend import grammars
 from passmgr.passes.fix_shapes import dimension_names, fix_shapes, input_sizes
+from passmgr.passes.freeze_weights import freeze_weights
 from passmgr.protocols.errors import blamed_on
 from passmgr.protocols.gears import CONTENTS, SHAPES, GearsRefused, Row, mark
 from passmgr.protocols.passes import Context
@@ -85,6 +86,8 @@ class GearBuilder:
     """
 
     def __init__(self, model: ir.Model, options: Options, build: Compiler) -> None:
+        if options.freeze_weights:
+            freeze_weights(model)
         fix_shapes(model, options.input_shapes, options.dimension_sizes)
         self._model, self._options, self._build = model, options, build
         self._gears: list[tuple[Shapes, CompiledModel]] = []

@@ -1,4 +1,4 @@
-"""Planning again with what the user can change: shapes, precision and host operators."""
+"""Planning again with what the user can change: shapes, weights, precision and host operators."""
 
 import functools
 import warnings
@@ -71,6 +71,8 @@ def _changes(run: DryRun, device: str) -> Iterator[tuple[str, dict[str, Any]]]:
             yield f"max_context={_SOME_CONTEXT}", {"max_context": _SOME_CONTEXT}
         elif fixed := _fixed_shapes(run):
             yield f"input_shape={fixed}", {"input_shape": fixed}
+    if kinds - {"forced"} and any(v.const_value is not None for v in model_inputs(run.model)):
+        yield "freeze_weights=true", {"freeze_weights": True}
     if "type" in kinds and not (options.precision_mode_v2 or options.precision_mode):
         yield "precision_mode_v2=fp16", {"precision_mode_v2": "fp16"}
     for op in options.host_ops[:MOST_HOST_OPS] if "forced" in kinds else ():

@@ -40,6 +40,9 @@ class CompilerOptions:
     opt_level = spec.own(
         Int(0, 3), "optimisation level, from 0 (least) to 3 (everything)", default=3
     )
+    freeze_weights = spec.own(
+        Bool(), "make constants of the inputs that have a default, such as weights", default=False
+    )
     seed = spec.own(Int(), "seed for the random operators that have none", by_engine=True)
     attributes = spec.own(
         AttributeRules(),
