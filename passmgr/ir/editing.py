@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir import keys, provenance
-from passmgr.ir.names import Namer
+from passmgr.ir import keys, provenance, slots
+from passmgr.ir.names import Namer, defined_values
 from passmgr.ir.source_record import set_inferred, source_of
 from passmgr.ir.structure import bodies, graphs_and_nodes, inner_nodes
 
@@ -24,19 +25,15 @@ IEEE_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 def constraints(holder: ir.Node | ir.Value | ir.Graph) -> dict[str, str]:
     """Return the attributes of the holder that no pass may lose or merge."""
-    if not holder.metadata_props:
+    marks = holder.metadata_props
+    if not marks or keys.CONSTRAINTS.isdisjoint(marks):
         return {}
-    known = keys.declared()
-    return {
-        name: text
-        for name, text in holder.metadata_props.items()
-        if name in known and known[name].constraint
-    }
+    return {name: text for name, text in marks.items() if name in keys.CONSTRAINTS}
 
 
 def is_watched(value: ir.Value) -> bool:
     """Tell whether the user asked to see the value."""
-    return _WATCH in value.metadata_props
+    return _WATCH in (slots.marks(value) or ())
 
 
 def watch(value: ir.Value) -> None:
@@ -46,13 +43,13 @@ def watch(value: ir.Value) -> None:
 
 def is_read(value: ir.Value) -> bool:
     """Tell whether a node, the caller of the value's graph or a watching user reads it."""
-    return value.is_graph_output() or bool(value.uses()) or is_watched(value)
+    return bool(slots.uses(value)) or value.is_graph_output() or is_watched(value)
 
 
 def is_read_only_by(value: ir.Value, *readers: ir.Node) -> bool:
     """Tell whether nothing but these nodes reads the value."""
     is_seen = value.is_graph_output() or is_watched(value)
-    return not is_seen and all(use.node in readers for use in value.uses())
+    return not is_seen and all(use.node in readers for use in slots.uses(value))
 
 
 class Editor:
@@ -74,8 +71,31 @@ class Editor:
         self._thawed: set[ir.Node] = set()
         self._output_places: dict[ir.Graph, dict[ir.Value, list[int]]] = {}
 
-    def walk(self) -> Iterator[ir.Node]:
-        """Yield each node in running order, and then those of its bodies if it is still there."""
+    def walk(self, *op_types: str) -> Iterator[ir.Node]:
+        """Yield each node in running order, and then those of its bodies if it is still there.
+
+        With `op_types`, only the nodes of these, in any domain. That is much faster, and may
+        leave out those that are added or given another operator on the way.
+        """
+        if not op_types:
+            return self._walk_all()
+        wanted = frozenset(op_types)
+        graphs, nodes = graphs_and_nodes(self.model.graph) if self.changed else self._at_first
+        if len(graphs) > 1:
+            return (node for node in self._walk_all() if node.op_type in wanted)
+        self.open_graphs = {self.model.graph}
+        return self._walk_among(
+            compress(nodes, map(wanted.__contains__, map(slots.op_type, nodes)))
+        )
+
+    def _walk_among(self, nodes: Iterator[ir.Node]) -> Iterator[ir.Node]:
+        for node in nodes:
+            if node not in self._dropped:
+                if node in self._thawed:
+                    self._freeze(node)
+                yield node
+
+    def _walk_all(self) -> Iterator[ir.Node]:
         stack = [(self.model.graph, iter(self.model.graph))]
         self.open_graphs = set()
         while stack:
@@ -87,7 +107,7 @@ class Editor:
                 if node in self._thawed:
                     self._freeze(node)
                 yield node
-                if (inner := bodies(node)) and node not in self._dropped:
+                if slots.attributes(node) and node not in self._dropped and (inner := bodies(node)):
                     stack.extend((body, iter(body)) for body in reversed(inner))
                     break
             else:
@@ -240,10 +260,11 @@ class Editor:
         if heir is not None:
             self._absorbed.setdefault(heir, []).append(node)
         for holder in [node, *inner_nodes(node)] if bodies(node) else [node]:
-            for index, value in enumerate(holder.inputs):
+            for value in slots.inputs(holder):
                 if value is not None:
                     self._released[value] = None
-                    self._rewire(holder, index, None)
+            slots.clear_inputs(holder)
+            self._thawed.discard(holder)
 
     def hoist(self, owner: ir.Node, body: ir.Graph) -> list[ir.Value]:
         """Move the nodes and weights of a body to just before its `owner`. A walk visits them next.
@@ -303,27 +324,15 @@ class Editor:
         return self.changed
 
     def _rewire(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
-        """Replace one input in constant time.
-
-        onnx-ir builds the tuple of inputs anew each time, and has no call for several. So a wide
-        node holds a list until the walk reaches it, or the edits are finished.
-        """
-        if len(node.inputs) <= _WIDE or node.device_configurations:
-            node.replace_input_with(index, value)
-            return
-        inputs = node.inputs
-        if not isinstance(inputs, list):
-            inputs = node._inputs = list(inputs)  # type: ignore[assignment]
+        """Replace one input. A wide node stays thawed until a walk or `finish` reaches it."""
+        if len(slots.inputs(node)) > _WIDE and node not in self._thawed:
+            slots.thaw(node)
             self._thawed.add(node)
-        old, inputs[index] = inputs[index], value
-        if old is not None:
-            old._remove_usage(node, index)
-        if value is not None:
-            value._add_usage(node, index)
+        slots.set_input(node, index, value)
 
     def _freeze(self, node: ir.Node) -> None:
         self._thawed.discard(node)
-        node._inputs = tuple(node.inputs)
+        slots.freeze(node)
 
     def _replaced_by(self, survivor: ir.Node) -> list[ir.Node]:
         """Return the nodes of the model, as it was, that `survivor` stands for."""
@@ -371,24 +380,25 @@ class Editor:
         return self._output_places[graph]
 
     @functools.cached_property
+    def _at_first(self) -> tuple[list[ir.Graph], list[ir.Node]]:
+        return graphs_and_nodes(self.model.graph)
+
+    @property
     def graphs(self) -> list[ir.Graph]:
         """The main graph and those nested in it, as they were when first asked for."""
-        return graphs_and_nodes(self.model.graph)[0]
+        return self._at_first[0]
 
     @functools.cached_property
     def _values(self) -> list[ir.Value]:
-        values: list[ir.Value] = []
-        for graph in self.graphs:
-            values.extend(graph.inputs)
-            values += (v for v in graph.initializers.values() if not v.is_graph_input())
-            values += [v for node in graph if node not in self._dropped for v in node.outputs]
-        return values
+        values = [value for graph in self.graphs for value in defined_values(graph)]
+        dropped = self._dropped
+        return [v for v in values if slots.producer(v) not in dropped] if dropped else values
 
     @functools.cached_property
     def _value_names(self) -> Namer:
         names = Namer()
         values, graph = self._values, self.model.graph
-        if watched := [*filter(is_watched, values)]:
+        if watched := [*filter(is_watched, filter(slots.marks, values))]:
             fixed = {*watched, *graph.inputs, *graph.outputs}
             names.taken.update(value.name or "" for value in fixed)
             values = [value for value in values if value not in fixed]
@@ -398,13 +408,13 @@ class Editor:
     @functools.cached_property
     def _node_names(self) -> Namer:
         names = Namer()
-        names.claim(node for graph in self.graphs for node in graph)
+        names.claim(node for graph in self.graphs for node in slots.nodes(graph))
         return names
 
     @functools.cached_property
     def _annotated(self) -> set[str | None]:
         names: set[str | None] = set()
-        for value in self._values:
+        for value in filter(slots.notes, self._values):
             if parameters := value.meta.get(_ANNOTATION):
                 names.update([value.name, *parameters.values()])
         return names
@@ -422,7 +432,7 @@ def _graph_of(node: ir.Node) -> ir.Graph:
 
 def _describe_like(new: ir.Value, old: ir.Value) -> None:
     new.doc_string = old.doc_string or new.doc_string
-    if old.metadata_props:
-        new.metadata_props.update(old.metadata_props)
-    if _ANNOTATION in old.meta:
+    if marks := slots.marks(old):
+        new.metadata_props.update(marks)
+    if _ANNOTATION in (slots.notes(old) or ()):
         new.meta[_ANNOTATION] = old.meta[_ANNOTATION]

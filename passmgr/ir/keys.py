@@ -23,6 +23,8 @@ _TYPE_NAMES: dict[object, str] = {
 }
 _declared: dict[str, "Key[Any]"] = {}
 _declarers: dict[str, str] = {}
+CONSTRAINTS: set[str] = set()
+"""The wire names of the constraints declared so far."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Key(Generic[T]):
                 f"The attribute {self.name!r} is declared twice, by {first} and by {module}."
                 " Rename one, or import the first."
             )
+        if self.constraint:
+            CONSTRAINTS.add(self.name)
 
     @property
     def type_name(self) -> str:

@@ -1,10 +1,12 @@
 """Making names unique while changing as few as possible."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 import onnx
 import onnx_ir as ir
 
+from passmgr.ir import slots
 from passmgr.ir.structure import all_graphs, bodies
 
 
@@ -26,8 +28,13 @@ class Namer:
 
     def claim(self, holders: Iterable[ir.Value] | Iterable[ir.Node]) -> bool:
         """Take the holders' names and rename the repeats. Return whether there was one."""
+        listed: list[ir.Value | ir.Node] = list(holders)
+        names = set(map(slots.name, listed))
+        if len(names) == len(listed) and all(names) and names.isdisjoint(self.taken):
+            self.taken |= names
+            return False
         repeats: list[ir.Value | ir.Node] = []
-        for holder in holders:
+        for holder in listed:
             name = holder.name
             if name in self.taken:
                 repeats.append(holder)
@@ -65,8 +72,8 @@ def name_nodes(
 
 def defined_values(graph: ir.Graph) -> list[ir.Value]:
     """Return the graph's inputs, initializers and results, once each."""
-    given = dict.fromkeys([*graph.inputs, *graph.initializers.values()])
-    return [*given, *(value for node in graph for value in node.outputs)]
+    given = dict.fromkeys([*graph.inputs, *graph.initializers.data.values()])
+    return [*given, *chain.from_iterable(map(slots.outputs, slots.nodes(graph)))]
 
 
 def name_results(graphs: Sequence[ir.Graph], nodes: Iterable[ir.Node]) -> None:
@@ -96,7 +103,7 @@ def repair_value_names(root: ir.Graph) -> bool:
         Whether any value was renamed.
     """
     values = [value for graph in all_graphs(root) for value in defined_values(graph)]
-    names = {value.name for value in values}
+    names = set(map(slots.name, values))
     if len(names) == len(values) and all(names):
         return False
     namer = Namer(names)

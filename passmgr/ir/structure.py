@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from operator import attrgetter
 
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
+from passmgr.ir import slots
 
 _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
-# `data` is the plain dict of a UserDict, whose own methods cost ten times as much.
-_attributes = attrgetter("attributes.data")
+_BODIES = frozenset((_GRAPH, _GRAPHS))
 
 
 def reads_only_shape(node: ir.Node) -> bool:
@@ -34,14 +33,17 @@ def matches_op(node: ir.Node, op: str) -> bool:
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     """Return the graphs that the node holds directly."""
-    attributes = node.attributes.data
-    return _graphs_among(attributes.values()) if attributes else []
+    attributes = slots.attributes(node)
+    if not attributes or _BODIES.isdisjoint(map(slots.kind, attributes.values())):
+        return []
+    return _graphs_among(attributes.values())
 
 
 def _bodies_of_all(nodes: Iterable[ir.Node]) -> list[ir.Graph]:
     """Return `bodies` of each node in turn, without a Python call for each."""
-    attributes = filter(None, map(_attributes, nodes))
-    return _graphs_among(chain.from_iterable(map(dict.values, attributes)))
+    held = filter(None, map(slots.attributes, nodes))
+    attributes = list(chain.from_iterable(map(dict.values, held)))
+    return [] if _BODIES.isdisjoint(map(slots.kind, attributes)) else _graphs_among(attributes)
 
 
 def _graphs_among(attributes: Iterable[ir.Attr]) -> list[ir.Graph]:
@@ -59,7 +61,7 @@ def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     while pending:
         current = pending.pop()
         yield current
-        pending.extend(reversed(_bodies_of_all(current)))
+        pending.extend(reversed(_bodies_of_all(slots.nodes(current))))
 
 
 def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
@@ -72,7 +74,7 @@ def graphs_and_nodes(graph: ir.Graph) -> tuple[list[ir.Graph], list[ir.Node]]:
     """Return the graph with those nested in it, breadth first, and all their nodes in one pass."""
     graphs, nodes = [graph], []
     for current in graphs:
-        members = list(current)
+        members = slots.nodes(current)
         nodes += members
         graphs += _bodies_of_all(members)
     return graphs, nodes
@@ -141,11 +143,14 @@ def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
 
     onnx-ir's helper is slow, renames the node's own tensor, and fails on text that is not ASCII.
     """
-    for name, held in node.attributes.data.items():
-        if name == "sparse_value" or held.is_ref():
+    for name, held in slots.attributes(node).items():
+        kind, content = slots.kind_and_value(held)
+        if name == "value" and kind is ir.AttributeType.TENSOR:
+            # `as_tensor` checks a protocol, which takes as long as a hundred of these calls.
+            tensor: ir.TensorProtocol | None = content
+            return tensor
+        if name in ("value", "sparse_value") or held.is_ref():
             return None
-        if name == "value":
-            return held.as_tensor()
         if name in ("value_string", "value_strings"):
             texts, shape = (
                 ([held.value], []) if name == "value_string" else (held.value, [len(held.value)])
@@ -176,10 +181,10 @@ def sort_if_needed(model: ir.Model, graphs: list[ir.Graph] | None = None) -> boo
 
 def _is_sorted(graph: ir.Graph, nested: bool) -> bool:
     read: set[ir.Value | None] = set()
-    for node in graph:
-        read.update(node.inputs)
+    for node in slots.nodes(graph):
+        read.update(slots.inputs(node))
         if nested and bodies(node):
             read.update(captures(node))
-        if not read.isdisjoint(node.outputs):
+        if not read.isdisjoint(slots.outputs(node)):
             return False
     return True

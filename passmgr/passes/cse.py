@@ -19,8 +19,17 @@ class Cse(RewritePass):
     level = 1
 
     def rewrite(self, editor: Rewriter) -> None:
+        # Most nodes are the only ones of their operator on their inputs, and need no signature.
+        alone: dict[Hashable, ir.Node | None] = {}
         seen: dict[Hashable, ir.Node] = {}
         for node in editor.walk():
+            outline = (node.op_type, frozenset(node.inputs))
+            earlier = alone.setdefault(outline, node)
+            if earlier is node:
+                continue
+            if earlier is not None:
+                alone[outline] = None
+                seen[_signature(earlier, editor)] = earlier
             key = _signature(node, editor)
             if key is None:
                 continue

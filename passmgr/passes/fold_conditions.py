@@ -21,7 +21,7 @@ class FoldConditions(RewritePass):
     level = 2
 
     def rewrite(self, editor: Rewriter) -> None:
-        for node in editor.walk():
+        for node in editor.walk("If", "Loop"):
             if is_op(node, "If"):
                 _fold_if(node, editor)
             elif is_op(node, "Loop"):

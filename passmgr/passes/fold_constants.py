@@ -1,6 +1,6 @@
 """Constant folding, within budgets."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -14,9 +14,8 @@ from passmgr.sdk.evaluation import (
     has_integer_zero,
     is_reproducible,
 )
-from passmgr.sdk.graph import Effect, attributes_key, results
+from passmgr.sdk.graph import Effect, attributes_key, results, small_tensor_key
 from passmgr.sdk.rewriting import (
-    MANY_READERS,
     RewritePass,
     Rewriter,
     is_op,
@@ -24,16 +23,19 @@ from passmgr.sdk.rewriting import (
     is_read_only_by,
     size_in_bytes,
 )
-from passmgr.sdk.shapes import Fact, Shapes
+from passmgr.sdk.shapes import Fact, shapes
 from passmgr.sdk.weights import STAYS_ON_DISK, as_view, blocks, may_load
 
 _FREE_BYTES = 256  # about what the node itself takes
+_MOST_SHARED = 16  # elements, which never take more than the free bytes
 _GROWN = "passmgr.grown_by_folding"
 
 
 @dataclass(frozen=True)
 class FoldConstants(RewritePass):
     """Replace each pure node whose inputs are all constant by its results.
+
+    Constant nodes become initializers, and small ones that are equal become one.
 
     Args:
         max_bytes: The most that one fold may add to the model, net of the weights that it frees.
@@ -64,13 +66,16 @@ class _Folder:
         self.editor = editor
         self._limits = limits
         # Not the cached facts: these are derived as the sweep goes, from what it has folded.
-        self._shapes = Shapes.of(editor.model)
+        self._shapes = shapes(editor.model, editor.ctx)
         self._evaluator = Evaluator(editor.opset)
         self._work = 0
-        self._popular: set[ir.Value] = set()
+        self._lifted: dict[Hashable, ir.Value] = {}
 
     def visit(self, node: ir.Node) -> None:
         editor = self.editor
+        for value in node.inputs:
+            if value is not None and editor.tensor(value) is None:
+                return
         # A DequantizeLinear stays, or its weights would no longer be quantized.
         if (node.domain and not declared(node)) or node.op_type == "DequantizeLinear":
             return
@@ -78,7 +83,6 @@ class _Folder:
             self._lift(node)
         elif (
             node.inputs
-            and all(value is None or editor.tensor(value) is not None for value in node.inputs)
             and any(map(is_read, node.outputs))
             and attributes_key(node) is not None
             and editor.effects.of(node) is Effect.PURE
@@ -93,10 +97,20 @@ class _Folder:
         tensor = editor.tensor(value)
         if tensor is None or isinstance(tensor, ir.LazyTensor) or not editor.may_fold(node):
             return
-        if editor.attempt("constants made initializers", node):
+        if not editor.attempt("constants made initializers", node):
+            return
+        # Exporters write the same few numbers thousands of times.
+        is_plain = not (value.metadata_props or value.doc_string or node.doc_string)
+        key = small_tensor_key(tensor, _MOST_SHARED) if is_plain else None
+        twin = self._lifted.get(key)
+        if twin is not None and twin.graph in editor.open_graphs:
+            editor.replace(value, twin)
+        else:
             new = editor.replace_by_constant(value, tensor)
             new.doc_string = new.doc_string or node.doc_string
-            editor.drop(node)
+            if key is not None:
+                self._lifted[key] = new
+        editor.drop(node)
 
     def _fold(self, node: ir.Node) -> None:
         editor, limits, values = self.editor, self._limits, results(node)
@@ -150,12 +164,8 @@ class _Folder:
             if value is None or tensor is None or isinstance(tensor, ir.LazyTensor):
                 continue
             size = size_in_bytes(tensor)
-            if size <= _FREE_BYTES or value in self._popular:
-                continue
-            if is_read_only_by(value, node):
+            if size > _FREE_BYTES and is_read_only_by(value, node):
                 spent.append((value, size))
-            elif len(value.uses()) > MANY_READERS:
-                self._popular.add(value)
         return spent
 
     def _compute(

@@ -19,7 +19,7 @@ class FoldShapes(RewritePass):
 
     def rewrite(self, editor: Rewriter) -> None:
         folder = _Folder(editor)
-        for node in editor.walk():
+        for node in editor.walk("Shape", "Size", *KERNELS):
             folder.visit(node)
 
 

@@ -35,7 +35,7 @@ class FuseConvBn(RewritePass):
     max_copy_bytes: int = 1 << 14
 
     def rewrite(self, editor: Rewriter) -> None:
-        for node in editor.walk():
+        for node in editor.walk("BatchNormalization"):
             if is_op(node, "BatchNormalization") and _is_inference(node, editor.opset):
                 conv = producer(node.inputs[0], "Conv", "ConvTranspose")
                 if conv is not None and conv.graph is node.graph:

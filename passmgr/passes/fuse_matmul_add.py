@@ -24,7 +24,7 @@ class FuseMatmulAdd(RewritePass):
 
     def rewrite(self, editor: Rewriter) -> None:
         chooser = FormChooser(editor)
-        for node in editor.walk():
+        for node in editor.walk("Add"):
             if is_op(node, "Add") and editor.opset >= 7:
                 for product, bias in (node.inputs, node.inputs[::-1]):
                     matmul = producer(product, "MatMul")

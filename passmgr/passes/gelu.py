@@ -40,12 +40,12 @@ class Gelu(RewritePass):
 
     def rewrite(self, editor: Rewriter) -> None:
         chooser = FormChooser(editor, self.mode)
-        for node in editor.walk():
-            if node.op_type == "Gelu" and node.op_identifier() not in editor.model.functions:
+        for node in editor.walk("Gelu"):
+            if node.op_identifier() not in editor.model.functions:
                 _decompose(node, editor, chooser)
         matches = [
             match
-            for node in editor.walk()
+            for node in editor.walk("Erf", "Tanh")
             if is_op(node, "Erf", "Tanh") and (match := _match(node, editor, chooser))
         ]
         fuse_all(matches, "Gelu", editor)

@@ -42,13 +42,13 @@ class LayerNorm(RewritePass):
 
     def rewrite(self, editor: Rewriter) -> None:
         chooser = FormChooser(editor, self.mode)
-        for node in editor.walk():
+        for node in editor.walk("LayerNormalization"):
             if is_op(node, "LayerNormalization") and editor.opset >= _OPSET:
                 _decompose(node, editor, chooser)
         # Whatever was just decomposed is not wanted fused, so it will not match.
         matches = [
             match
-            for node in editor.walk()
+            for node in editor.walk("Sqrt")
             if is_op(node, "Sqrt") and (match := _match(node, editor, chooser))
         ]
         fuse_all(matches, "LayerNormalization", editor)

@@ -27,7 +27,7 @@ class MergeChains(RewritePass):
     level = 2
 
     def rewrite(self, editor: Rewriter) -> None:
-        for node in editor.walk():
+        for node in editor.walk("CastLike", *_RULES):
             if is_op(node, "CastLike"):
                 _name_the_type(node, editor)
             if node.domain or node.op_type not in _RULES:

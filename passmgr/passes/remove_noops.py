@@ -20,7 +20,7 @@ class RemoveNoops(RewritePass):
     level = 1
 
     def rewrite(self, editor: Rewriter) -> None:
-        for node in editor.walk():
+        for node in editor.walk(*_RULES):
             rule = None if node.domain else _RULES.get(node.op_type)
             index = None if rule is None else rule(node, editor)
             if index is not None and (source := node.inputs[index]) is not None:

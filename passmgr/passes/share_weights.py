@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable
 
 import onnx_ir as ir
 
-from passmgr.sdk.graph import bodies, is_constant_node, tensor_key
-from passmgr.sdk.rewriting import RewritePass, Rewriter, size_in_bytes
+from passmgr.sdk.graph import bodies, is_constant_node, small_tensor_key, tensor_key
+from passmgr.sdk.rewriting import RewritePass, Rewriter, is_read
 from passmgr.sdk.shapes import shapes
 from passmgr.sdk.weights import sample
 
-_SAMPLE_BYTES = 1024
+_MOST_COMPARED_WHOLE = 64
 
 
 class ShareWeights(RewritePass):
@@ -24,7 +24,7 @@ class ShareWeights(RewritePass):
         tensors: dict[ir.Value, ir.TensorProtocol] = {}
         parents: dict[ir.Graph, ir.Graph | None] = {}
         values = list(editor.model.graph.initializers.values())
-        for node in editor.walk():
+        for node in editor.walk() if len(editor.graphs) > 1 else editor.walk("Constant", "Const"):
             if is_constant_node(node):
                 values.append(node.outputs[0])
             for body in bodies(node):
@@ -38,7 +38,7 @@ class ShareWeights(RewritePass):
 
         # Each key costs more than the last, and is asked only of tensors that still look alike.
         groups = [list(tensors)]
-        groups = _split(groups, lambda v: (tensors[v].dtype, tensors[v].shape.dims))
+        groups = _split(groups, lambda v: _outline(tensors[v]))
         groups = _split(groups, lambda v: _sample(tensors[v]))
         groups = _split(groups, lambda v: tensor_key(tensors[v]))
         groups = _split(groups, lambda v: frozenset(v.metadata_props.items()))
@@ -64,14 +64,18 @@ def _split(
     return [part for part in parts.values() if len(part) > 1]
 
 
+def _outline(tensor: ir.TensorProtocol) -> Hashable:
+    return small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or (tensor.dtype, tensor.shape.dims)
+
+
 def _sample(tensor: ir.TensorProtocol) -> Hashable:
-    is_small = tensor.dtype == ir.DataType.STRING or size_in_bytes(tensor) <= _SAMPLE_BYTES
+    is_small = small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or tensor.dtype == ir.DataType.STRING
     return None if is_small else sample(tensor)
 
 
 def _share(copy: ir.Value, original: ir.Value, editor: Rewriter) -> None:
     node = copy.producer()
-    if copy.is_graph_output() or editor.is_annotated(copy) or not copy.uses():
+    if copy.is_graph_output() or editor.is_annotated(copy) or not is_read(copy):
         return
     if node is not None and not editor.may_fold(node):
         return

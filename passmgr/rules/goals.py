@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir.analysis.attributes import attributes_key
+from passmgr.ir.analysis.attributes import settings_key
 from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.dims import Symbol, Unknowns
 from passmgr.ir.analysis.effects import RANDOM_OPS
@@ -168,7 +168,7 @@ class Goals:
         """
         schema = schema_of(*op, version)
         version = schema.since_version if schema and not op[0] else version
-        settings = attributes_key(_Attributes({a.name: a for a in attributes}))  # type: ignore[arg-type]
+        settings = settings_key({a.name: a for a in attributes})
         key = (op, version, settings, tuple(inputs), tuple(wanted), tuple(known))
         if settings is None or key not in self._known:
             node = ir.Node(
@@ -303,10 +303,6 @@ def side_by_side(goals: Sequence[Goal], opsets: Mapping[str, int]) -> ir.Model:
             ir.Node(like.domain, like.op_type, inputs, settings, outputs=outputs, name=name)
         )
     return probe_model(nodes, opsets)
-
-
-class _Attributes(NamedTuple):
-    attributes: Mapping[str, Any]
 
 
 _FLOAT = ir.DataType.FLOAT

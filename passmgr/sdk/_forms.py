@@ -13,7 +13,7 @@ from passmgr.ir.analysis.facts import Fact
 from passmgr.protocols.target import Target
 from passmgr.rules.goals import Goal, operand_of
 from passmgr.rules.rule import Rule
-from passmgr.rules.search import Search
+from passmgr.rules.search import Derivation, Search
 from passmgr.sdk._rewriter import Rewriter
 
 Mode: TypeAlias = Literal["auto", "fuse", "decompose"]
@@ -74,6 +74,10 @@ class FormChooser:
     def _search(self) -> Search:
         return Search((), {"": self._editor.opset})
 
+    @functools.cached_property
+    def _by_rule(self) -> Callable[[Goal, Rule], Derivation | None]:
+        return functools.cache(self._search.by_rule)
+
     def pieces(
         self, rule: str, op_type: str, attributes: Mapping[str, Any], fused: Form
     ) -> Form | None:
@@ -90,7 +94,7 @@ class FormChooser:
         operands = [operand_of(fact._replace(dtype=facts[0].dtype)) for fact in facts]
         settings = ir.convenience.convert_attributes(attributes)
         goal = self._search.goals.get(("", op_type), fused.opset, settings, operands, [True])
-        derivation = self._search.by_rule(goal, _built_in(rule))
+        derivation = self._by_rule(goal, _built_in(rule))
         if derivation is None:
             return None
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from passmgr.ir import keys
+from passmgr.ir import keys, slots
 from passmgr.ir.analysis.effects import Effect, Effects, opset_of
 from passmgr.ir.analysis.shapes import Shapes, is_locked, shapes
 from passmgr.ir.control import DOMAIN, is_after
@@ -19,8 +19,6 @@ from passmgr.protocols.passes import Context, Pass
 
 _KEEPERS = (keys.ENGINE, keys.COMPOSITE_ENGINE, keys.CANNOT_BE_DELETED, keys.FORCE_SKIP_PRUNE)
 _KEEP_LISTED_BYTES = 1024
-MANY_READERS = 64
-"""Listing the readers of a value with more than these, once for each, would be too slow."""
 
 
 def must_stay(node: ir.Node) -> bool:
@@ -92,7 +90,7 @@ class Rewriter(Editor):
         """Return the value's tensor, if it is a constant that rewrites may read."""
         if value is None:
             return None
-        node = value.producer()
+        node = slots.producer(value)
         if node is not None:
             return constant_of(node) if is_constant_node(node) and not is_locked(node) else None
         is_default = value.is_graph_input() and (
@@ -102,7 +100,8 @@ class Rewriter(Editor):
 
     def is_host_op(self, node: ir.Node) -> bool:
         """Tell whether the user named the node's operator as one for the host."""
-        return any(matches_op(node, op) for op in self.ctx.options.host_ops)
+        named = self.ctx.options.host_ops
+        return bool(named) and any(matches_op(node, op) for op in named)
 
     def may_fold(self, node: ir.Node) -> bool:
         """Tell whether the node may give way to something that yields the same."""
@@ -110,13 +109,16 @@ class Rewriter(Editor):
             return False
         if self._has_control_edges and _ends_control_edge(node):
             return False
-        return not any(self.is_annotated(value) or constraints(value) for value in node.outputs)
+        for value in slots.outputs(node):
+            if self.is_annotated(value) or (slots.marks(value) and constraints(value)):
+                return False
+        return True
 
     def may_become_constant(self, node: ir.Node) -> bool:
         """Tell whether the node may give way to its results."""
         # An output needs a Constant node, which could not honour a constraint.
-        is_output = any(value.is_graph_output() for value in node.outputs)
-        return self.may_fold(node) and not (is_output and constraints(node))
+        is_bound = constraints(node) and any(value.is_graph_output() for value in node.outputs)
+        return not is_bound and self.may_fold(node)
 
     def may_rewrite(self, *nodes: ir.Node) -> bool:
         """Tell whether the nodes may together be turned into other operators."""
@@ -187,20 +189,11 @@ class Rewriter(Editor):
 
     def finish(self) -> bool:
         """Remove what the rewrites left unread, and return whether anything changed."""
-        # Values with many readers wait until nothing else is left.
-        popular: dict[ir.Value, None] = {}
-        while True:
-            while released := self.take_released():
-                for value in released:
-                    if value in popular or len(value.uses()) > MANY_READERS:
-                        popular[value] = None
-                    else:
-                        self._collect(value)
-            waiting, popular = popular, {}
-            if not waiting:
-                return super().finish()
-            for value in waiting:
-                self._collect(value)
+        while released := self.take_released():
+            for value in released:
+                if not slots.uses(value):
+                    self._collect(value)
+        return super().finish()
 
     def _collect(self, value: ir.Value) -> None:
         node = value.producer()
@@ -227,4 +220,4 @@ class RewritePass(Pass):
 
 def size_in_bytes(tensor: ir.TensorProtocol) -> int:
     """Return the dense size, counting a string as eight bytes, without reading the data."""
-    return bytes_of(tensor.dtype, math.prod(tensor.shape.numpy()))
+    return bytes_of(tensor.dtype, math.prod(tensor.shape.dims))

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from passmgr.ir.analysis.attributes import (
         attribute as attribute,
         attributes_key as attributes_key,
+        small_tensor_key as small_tensor_key,
         tensor_key as tensor_key,
     )
     from passmgr.ir.analysis.dag import node_dag as node_dag

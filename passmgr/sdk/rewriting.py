@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from passmgr.ir.source_record import set_inferred as set_inferred, source_of as source_of
     from passmgr.ir.writing import collector_paused as collector_paused
     from passmgr.sdk._rewriter import (
-        MANY_READERS as MANY_READERS,
         RewritePass as RewritePass,
         Rewriter as Rewriter,
         input_at as input_at,

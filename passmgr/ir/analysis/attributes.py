@@ -1,42 +1,65 @@
 """Reading a node's attributes, and comparing them bit for bit."""
 
+import math
 import struct
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import onnx_ir as ir
 
+from passmgr.ir import slots
 from passmgr.ir.io.streaming import digest
 
 _Type = ir.AttributeType
+_PLAIN = frozenset((_Type.INT, _Type.INTS, _Type.STRING, _Type.STRINGS))
+_MOST_ELEMENTS_IN_KEY = 1024
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     """Return the attribute's value, or `default` where the node leaves it out."""
-    found = node.attributes.get(name)
+    found = slots.attributes(node).get(name)
     return default if found is None else found.value
 
 
 def tensor_key(tensor: ir.TensorProtocol) -> Hashable:
     """Return a key that is equal only for tensors of the same type, shape and bits."""
+    if (key := small_tensor_key(tensor, _MOST_ELEMENTS_IN_KEY)) is not None:
+        return key
     if tensor.dtype == ir.DataType.STRING:
         strings = tensor.string_data() if hasattr(tensor, "string_data") else tensor.numpy().flat
         return tensor.dtype, tensor.shape.dims, tuple(strings)
-    is_small = tensor.nbytes <= 4096
+    is_small = tensor.size <= _MOST_ELEMENTS_IN_KEY
     return tensor.dtype, tensor.shape.dims, tensor.tobytes() if is_small else digest(tensor)
+
+
+def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> Hashable | None:
+    """Return the `tensor_key` of at most so many numbers that are at hand, or else None."""
+    if type(tensor) is ir.TensorProtoTensor:  # its own members build new objects on each use
+        proto = tensor.raw
+        dtype, dims = proto.data_type, tuple(proto.dims[:])
+        if math.prod(dims) <= most and dtype != ir.DataType.STRING:
+            return dtype, dims, proto.raw_data or tensor.tobytes()
+    elif not isinstance(tensor, ir.LazyTensor):
+        dtype, dims = tensor.dtype, tensor.shape.dims
+        if math.prod(dims) <= most and dtype != ir.DataType.STRING:
+            return dtype, dims, tensor.tobytes()
+    return None
 
 
 def attributes_key(node: ir.Node) -> Hashable | None:
     """Return a key that tells 0.0 from -0.0, or None where an attribute is a graph or a type."""
+    return settings_key(slots.attributes(node))
+
+
+def settings_key(attributes: Mapping[str, ir.Attr]) -> Hashable | None:
+    """Return the `attributes_key` of a node with these."""
     entries: list[tuple[str, Hashable]] = []
-    for name, found in node.attributes.items():
-        kind, value = found.type, found.value
+    for name, found in attributes.items():
+        kind, value = slots.kind_and_value(found)
         if value is None:
             return None
-        if kind is _Type.INT or kind is _Type.STRING:
+        if kind in _PLAIN:
             entries.append((name, value))
-        elif kind is _Type.INTS or kind is _Type.STRINGS:
-            entries.append((name, tuple(value)))
         elif kind is _Type.FLOAT:
             entries.append((name, struct.pack("d", value)))
         elif kind is _Type.FLOATS:
@@ -45,4 +68,5 @@ def attributes_key(node: ir.Node) -> Hashable | None:
             entries.append((name, tensor_key(value)))
         else:
             return None
-    return tuple(sorted(entries))
+    entries.sort()
+    return tuple(entries)

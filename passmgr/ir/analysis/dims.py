@@ -130,21 +130,28 @@ class Unknowns:
     Attributes:
         recipes: How an unknown is computed, where that is known: the name of a kind, and then
             its arguments. `passmgr.passes.size_arithmetic` builds each kind.
+        loose: How many were handed out that the same call would not give again.
     """
 
     def __init__(self) -> None:
         self.recipes: dict[int, tuple[Any, ...]] = {}
-        self._count = 0
+        self.loose = self._count = 0
         self._derived: dict[Hashable, Symbol] = {}
         self._broadcast_of: dict[Symbol, frozenset[Symbol]] = {}
 
     def size(self, *recipe: object) -> Symbol:
         """Return a new unknown that is not negative."""
+        self.loose += 1
         return self._new(1, recipe)
 
     def integer(self, *recipe: object) -> Symbol:
         """Return a new unknown of any sign."""
+        self.loose += 1
         return self._new(-1, recipe)
+
+    def element(self, *place: Hashable) -> Symbol:
+        """Return an integer that a value holds: the same unknown for the same place."""
+        return self._shared(("element", *place), ("element", *place), -1)
 
     def _new(self, sign: int, recipe: tuple[object, ...]) -> Symbol:
         self._count += 1
@@ -160,10 +167,10 @@ class Unknowns:
         """Return a size that has no recipe, and is the same unknown for the same causes."""
         return self._shared(causes, ())
 
-    def _shared(self, key: Hashable, recipe: tuple[object, ...]) -> Symbol:
+    def _shared(self, key: Hashable, recipe: tuple[object, ...], sign: int = 1) -> Symbol:
         found = self._derived.get(key)
         if found is None:
-            found = self._derived[key] = self.size(*recipe)
+            found = self._derived[key] = self._new(sign, recipe)
         return found
 
     def as_size(self, dim: Dim) -> Dim:

@@ -6,13 +6,17 @@ two input dimensions are never taken as equal because they share a name.
 """
 
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from passmgr.ir import keys
+from passmgr.ir import keys, slots
 from passmgr.ir.analysis import const_eval, fused_rules
+from passmgr.ir.analysis.attributes import settings_key, small_tensor_key
 from passmgr.ir.analysis.const_eval import FAILURES, Array
 from passmgr.ir.analysis.dims import FOREVER, Dim, Symbol, Unknowns
 from passmgr.ir.analysis.effects import opset_of
@@ -21,21 +25,59 @@ from passmgr.ir.analysis.schema_inference import SchemaInference
 from passmgr.ir.analysis.shape_rules import RULES, dtype_of, shape_window
 from passmgr.ir.custom.inference import facts_of
 from passmgr.ir.custom.operator import operator_of
+from passmgr.ir.protos import schema_of
 from passmgr.ir.structure import all_graphs, constant_of, is_constant_node
 
 _LONGEST_LIST = 16
+_INT64 = ir.DataType.INT64
+_LOCKS = (
+    keys.ENGINE,
+    keys.COMPOSITE_ENGINE,
+    keys.CANNOT_BE_DELETED,
+    keys.FORCE_SKIP_PRUNE,
+    keys.DO_NOT_FOLD,
+    keys.FORCE_UNKNOWN_SHAPE,
+)
+_LOCK_NAMES = frozenset(key.name for key in _LOCKS)
+_ABSENT = Fact()
+"""Equal to `UNKNOWN`, but another object, so that a signature shows which inputs are left out."""
 
 
 def is_locked(node: ir.Node) -> bool:
     """Tell whether the user asked that the node be run as it is, if its result is needed."""
-    return bool(node.metadata_props) and bool(
-        keys.ENGINE.get(node)
-        or keys.COMPOSITE_ENGINE.get(node)
-        or keys.CANNOT_BE_DELETED.get(node)
-        or keys.FORCE_SKIP_PRUNE.get(node)
-        or keys.DO_NOT_FOLD.get(node)
-        or keys.FORCE_UNKNOWN_SHAPE.get(node)
-    )
+    marks = slots.marks(node)
+    if not marks or _LOCK_NAMES.isdisjoint(marks):
+        return False
+    return any(key.get(node) for key in _LOCKS)
+
+
+class Memo:
+    """What follows from each signature: an operator, its attributes and the facts of its inputs.
+
+    No entry says anything of a graph, so no edit makes one false. An analysis that starts from the
+    memo of an earlier one gives the facts that a new one would, up to the numbers of the unknowns.
+    The recipes of these may name values that have since gone.
+
+    Attributes:
+        results: By signature. A result with unknowns of its own is under the node too, so that
+            no other node shares them.
+        constants: The facts of small tensors, by their bits.
+    """
+
+    def __init__(self) -> None:
+        self.unknowns = Unknowns()
+        self.schemas = SchemaInference(self.unknowns)
+        self.results: dict[Hashable, list[Fact]] = {}
+        self.constants: dict[Hashable, Fact] = {}
+        self._facts: dict[Hashable, Fact] = {UNKNOWN: UNKNOWN}
+
+    def interned(self, fact: Fact) -> Fact:
+        """Return the one object for all equal facts, whose `id` then stands for them."""
+        content, key = fact.content, fact
+        if content is not None:
+            elements = tuple(content.flat) if content.dtype == object else content.tobytes()
+            key = (fact.dtype, fact.shape, content.dtype, content.shape, elements)  # type: ignore[assignment]
+        return self._facts.setdefault(key, fact)
 
 
 class Shapes:
@@ -46,50 +88,53 @@ class Shapes:
     a built-in pass preserves this one only if a new one would not. O(V + E) in all.
     """
 
-    def __init__(self, graph: ir.Graph, *, overridable: bool = True) -> None:
+    def __init__(
+        self, graph: ir.Graph, *, overridable: bool = True, memo: Memo | None = None
+    ) -> None:
         self._graph = graph
         self._overridable = overridable
-        self.unknowns = Unknowns()
-        self._schemas = SchemaInference(self.unknowns)
+        self._memo = memo or Memo()
+        self.unknowns, self._schemas = self._memo.unknowns, self._memo.schemas
         self._opset = opset_of(graph)
-        self._facts: dict[ir.Value | None, Fact] = {None: UNKNOWN}
+        self._versions: dict[str, int] = {}
+        self._facts: dict[ir.Value | None, Fact] = {None: _ABSENT}
         self.input_names: dict[Dim, str | None] = {}
         """The declared name of each symbol that is a dimension of an input."""
 
     @classmethod
-    def of(cls, model: ir.Model) -> "Shapes":
+    def of(cls, model: ir.Model, memo: Memo | None = None) -> "Shapes":
         """Analyse a model. Before IR 4 an initializer is constant although it is an input."""
-        return cls(model.graph, overridable=model.ir_version >= 4)
+        return cls(model.graph, overridable=model.ir_version >= 4, memo=memo)
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
         facts = self._facts
-        if value in facts:
-            return facts[value]
+        if fact := facts.get(value):
+            return fact
         assert value is not None
         pending, entered = [value], set()
         while pending:
-            current = pending[-1]
-            node = current.producer()
+            current = pending.pop()
             if current in facts:
-                pending.pop()
-            elif node is None:
-                facts[current] = self._completed(current, self._of_source(current))
+                continue
+            node = slots.producer(current)
+            if node is None:
+                facts[current] = self._kept(current, self._of_source(current))
+                continue
+            needs = _needs(node) if slots.op_type(node) == "If" else slots.inputs(node)
+            if node in entered or all(map(facts.__contains__, needs)):
+                self._derive(node)
             else:
-                missing = [read for read in _needs(node) if read not in facts]
-                if missing and node not in entered:
-                    entered.add(node)
-                    pending.extend(missing)
-                else:
-                    self._derive(node)
+                entered.add(node)
+                pending += (current, *needs)  # type: ignore[arg-type]
         return facts[value]
 
     def assume(self, value: ir.Value, fact: Fact) -> None:
         """Take a fact that the caller has proved. Facts that were derived already stay."""
-        self._facts[value] = fact
+        self._facts[value] = self._memo.interned(fact)
 
     def of_inputs(self, node: ir.Node) -> list[Fact]:
         """Return the fact of each input of the node."""
-        return [self[value] for value in node.inputs]
+        return [self._facts.get(value) or self[value] for value in slots.inputs(node)]
 
     def infer(self, node: ir.Node, input_facts: Sequence[Fact]) -> list[Fact]:
         """Return the fact of each output of a node that need be in no graph."""
@@ -153,7 +198,7 @@ class Shapes:
         tensor, is_input = value.const_value, value.is_graph_input()
         in_main = value.graph is self._graph
         if tensor is not None and not (is_input and (self._overridable or not in_main)):
-            return _of_tensor(tensor)
+            return self._of_constant(tensor)
         # The shape of a body's input can change from one iteration to the next.
         if not (is_input and in_main and isinstance(value.type, ir.TensorType)):
             return UNKNOWN
@@ -164,12 +209,43 @@ class Shapes:
             if isinstance(declared, int) and declared >= 0:
                 dims.append(declared)
             else:
-                dims.append(self.unknowns.size("input", value, len(dims)))
+                dims.append(self.unknowns.derived("input", value, len(dims)))
                 self.input_names[dims[-1]] = None if isinstance(declared, int) else declared.value
         return Fact(value.dtype, tuple(dims))
 
+    def _of_constant(self, tensor: ir.TensorProtocol) -> Fact:
+        key, known = small_tensor_key(tensor, MAX_CONTENT), self._memo.constants
+        if key is None:
+            return _of_tensor(tensor)
+        return known.get(key) or known.setdefault(key, _of_tensor(tensor))
+
     def _derive(self, node: ir.Node) -> None:
-        inputs = [self._facts.get(value, UNKNOWN) for value in node.inputs]
+        domain, op_type, reads, outputs, attributes, marks = slots.parts(node)
+        facts, results = self._facts, self._memo.results
+        inputs = [facts.get(value, UNKNOWN) for value in reads]
+        # The key of a large Constant would take a pass over its data.
+        settings = None if not reads else settings_key(attributes) if attributes else ()
+        if settings is None or (marks and is_locked(node)):
+            found = self._worked_out(node, inputs)
+        else:
+            version = self._versions.get(op_type) or self._version_of(op_type)
+            named = tuple(map(bool, map(slots.name, outputs)))
+            operator = node.op_identifier() if domain else op_type
+            signature = (operator, version, settings, named, *map(id, inputs))
+            found = results.get(signature) or results.get((node, signature))  # type: ignore[assignment]
+            if found is None:
+                loose = self.unknowns.loose
+                found = self._worked_out(node, inputs)
+                results[signature if loose == self.unknowns.loose else (node, signature)] = found
+        for value, fact in zip(outputs, found):  # noqa: B905  # a keyword doubles the cost of zip
+            facts[value] = fact if self._is_complete(fact) else self._kept(value, fact)
+
+    def _version_of(self, op_type: str) -> int:
+        """Return the opset that last defined the operator, which alone matters of the model's."""
+        schema = schema_of("", op_type, self._opset)
+        return self._versions.setdefault(op_type, schema.since_version if schema else -1)
+
+    def _worked_out(self, node: ir.Node, inputs: Sequence[Fact]) -> list[Fact]:
         found = self._of_node(node, inputs, self._opset)
         if is_locked(node):
             found = [Fact(fact.dtype, fact.shape) for fact in found]
@@ -178,8 +254,15 @@ class Shapes:
                     Fact(f.dtype, f.shape and tuple(self.unknowns.size() for _ in f.shape))
                     for f in found
                 ]
-        for value, fact in zip(node.outputs, _one_each(node, found), strict=True):
-            self._facts[value] = self._completed(value, fact)
+        return [*map(self._memo.interned, _one_each(node, found))]
+
+    def _is_complete(self, fact: Fact) -> bool:
+        """Tell whether the value itself has nothing to add to what its node's signature gives."""
+        dtype, _, content = fact
+        return content is not None or (dtype is not None and dtype is not _INT64)
+
+    def _kept(self, value: ir.Value, fact: Fact) -> Fact:
+        return self._memo.interned(self._completed(value, fact))
 
     def _completed(self, value: ir.Value, fact: Fact) -> Fact:
         if fact.dtype is None and isinstance(value.type, ir.TensorType):
@@ -192,7 +275,11 @@ class Shapes:
         if content is None and dtype is ir.DataType.INT64 and is_concrete(shape) and len(shape) < 2:
             size = math.prod(shape)
             if size <= _LONGEST_LIST:
-                elements = [self.unknowns.integer("element", value, shape, k) for k in range(size)]
+                unknowns = self.unknowns
+                elements = [
+                    unknowns.integer() if value is None else unknowns.element(value, shape, k)
+                    for k in range(size)
+                ]
                 return Fact(dtype, fact.shape, np.array(elements, dtype=object).reshape(shape))
         return fact
 
@@ -210,7 +297,7 @@ class Shapes:
             return [Fact(inputs[0].dtype, inputs[0].shape)] if is_edge and inputs else ()
         if is_constant_node(node):
             tensor = constant_of(node)
-            return () if tensor is None else [_of_tensor(tensor)]
+            return () if tensor is None else [self._of_constant(tensor)]
         if node.op_type == "If":
             return self._of_if(node, inputs[0])
         rule = RULES.get(node.op_type)
@@ -250,13 +337,25 @@ class Shapes:
 class _Credulous(Shapes):
     """What a runtime works out on loading: it believes the shapes declared for a body's inputs."""
 
+    def _is_complete(self, fact: Fact) -> bool:
+        return False
+
     def _completed(self, value: ir.Value, fact: Fact) -> Fact:
         return super()._completed(value, _as_declared(fact, value, self.unknowns))
 
 
+_memos: weakref.WeakKeyDictionary[object, Memo] = weakref.WeakKeyDictionary()
+
+
 def shapes(model: ir.Model, ctx: object) -> Shapes:
-    """Return the model's `Shapes`. Passes share one through ``ctx.get(shapes)``."""
-    return Shapes.of(model)
+    """Return the model's `Shapes`. Passes share one through ``ctx.get(shapes)``.
+
+    Each call starts a new analysis, which works out only the signatures that are new to the run.
+    """
+    memo = None
+    with suppress(TypeError):  # such as None, outside a run
+        memo = _memos.get(ctx) or _memos.setdefault(ctx, Memo())
+    return Shapes.of(model, memo)
 
 
 def _as_declared(fact: Fact, value: ir.Value | None, unknowns: Unknowns) -> Fact:
@@ -281,7 +380,7 @@ def _needs(node: ir.Node) -> list[ir.Value]:
 
 
 def _of_tensor(tensor: ir.TensorProtocol) -> Fact:
-    shape = tuple(tensor.shape.numpy())
+    shape: Any = tensor.shape.dims
     if math.prod(shape) > MAX_CONTENT or not const_eval.is_native(tensor.dtype.numpy()):
         return Fact(tensor.dtype, shape)
     return Fact(tensor.dtype, shape, tensor.numpy())

@@ -7,21 +7,19 @@ that led to no replaced value was dead. The work is linear in the size of the mo
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import compress, filterfalse
 from math import gcd
-from operator import attrgetter
+from operator import is_not
 
 import onnx_ir as ir
 
-from passmgr.ir import keys
+from passmgr.ir import keys, slots
 from passmgr.ir.names import defined_values
 from passmgr.ir.structure import graphs_and_nodes, is_constant_node, matches_op, op_name
 
 Inputs = Callable[[ir.Node], Sequence[ir.Value | None]]
 # Past this many pairs, "each new node stands for all the old" says little and costs much.
 _MOST_PAIRS = 1024
-_name = attrgetter("name")
-_inputs = attrgetter("inputs")
-_metadata = attrgetter("metadata_props")
 
 
 class Snapshot:
@@ -32,10 +30,10 @@ class Snapshot:
 
     def __init__(self, model: ir.Model, host_ops: Sequence[str] = ()) -> None:
         self.graphs, self.nodes = graphs_and_nodes(model.graph)
-        self.names: list[str] = list(map(_name, self.nodes))
-        self.inputs: list[tuple[ir.Value | None, ...]] = list(map(_inputs, self.nodes))
+        self.names: list[str] = list(map(slots.name, self.nodes))
+        self.inputs: list[Sequence[ir.Value | None]] = list(map(slots.inputs, self.nodes))
         self.outputs = {graph: tuple(graph.outputs) for graph in self.graphs}
-        marked = [(n, m) for n, m in zip(self.nodes, map(_metadata, self.nodes), strict=True) if m]
+        marked = [(node, node.metadata_props) for node in filter(slots.marks, self.nodes)]
         wire = keys.ORIGINS.name
         self.origin_texts = {node: metadata[wire] for node, metadata in marked if wire in metadata}
         self.constraints = _constraints(self.graphs, marked)
@@ -45,11 +43,11 @@ class Snapshot:
 def _constraints(
     graphs: list[ir.Graph], marked: Iterable[tuple[keys.Holder, dict[str, str]]]
 ) -> dict[keys.Holder, dict[str, str]]:
-    declared = {name: key for name, key in keys.declared().items() if key.constraint}
+    declared, names = keys.declared(), keys.CONSTRAINTS
     holders = [*marked, *((graph, graph.metadata_props) for graph in graphs)]
-    if any(key.on == "value" for key in declared.values()):
-        holders += [(v, v.metadata_props) for graph in graphs for v in defined_values(graph)]
-    names = declared.keys()
+    if any(declared[name].on == "value" for name in names):
+        values = (v for graph in graphs for v in filter(slots.marks, defined_values(graph)))
+        holders += [(value, value.metadata_props) for value in values]
     return {
         holder: {name: text for name, text in metadata.items() if name in names}
         for holder, metadata in holders
@@ -73,8 +71,8 @@ class SnapshotDiff:
         self.old, self.new = old, new
         self.position = position = dict(zip(old.nodes, range(len(old.nodes)), strict=True))
         alive = set(new.nodes)
-        self.removed = dict.fromkeys([node for node in old.nodes if node not in alive])
-        self.added = dict.fromkeys([node for node in new.nodes if node not in position])
+        self.removed = dict.fromkeys(filterfalse(alive.__contains__, old.nodes))
+        self.added = dict.fromkeys(filterfalse(position.__contains__, new.nodes))
         self.copies: dict[ir.Node, ir.Node] = {}
         self.successors: dict[ir.Node, list[ir.Node]] = {}
         self._walked: set[ir.Node] = set()
@@ -88,6 +86,9 @@ class SnapshotDiff:
         for value, (target, reader) in replaced.items():
             root, maker = value.producer(), _maker(target)
             assert root is not None
+            if target is not None and target.is_initializer() and not self.old_inputs(root):
+                self.successors.setdefault(root, [])  # a Constant, of which there are thousands
+                continue
             olds = self._behind(root, self.removed, self.old_inputs, replaced)
             if maker is not None and maker in self.added:
                 news = self._behind(maker, self.added, lambda node: node.inputs, targets)
@@ -126,9 +127,11 @@ class SnapshotDiff:
                 if value is not None and value not in found and value.producer() in removed:
                     found[value] = (after[index] if aligned else None, reader)
 
-        for former, inputs in zip(self.old.nodes, self.old.inputs, strict=True):
-            node = copies.get(former, former) if copies else former
-            if node.inputs is not inputs and former not in removed:
+        olds = self.old.nodes
+        nodes = [copies.get(former, former) for former in olds] if copies else olds
+        rewired = map(is_not, map(slots.inputs, nodes), self.old.inputs)
+        for node, inputs in compress(zip(nodes, self.old.inputs, strict=True), rewired):
+            if node not in removed:
                 compare(inputs, node.inputs, node)
         for graph, outputs in self.old.outputs.items():
             now = self.new.graphs[0] if graph is self.old.graphs[0] else graph

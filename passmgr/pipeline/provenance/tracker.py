@@ -3,10 +3,12 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
+from operator import ne
 
 import onnx_ir as ir
 
-from passmgr.ir import catalogue, keys
+from passmgr.ir import catalogue, keys, slots
 from passmgr.ir.names import name_nodes, name_results, repair_value_names
 from passmgr.ir.provenance import origins
 from passmgr.ir.structure import all_nodes, bodies, sort_if_needed
@@ -87,7 +89,9 @@ class _Origins:
         successors = {}
         for node in self._diff.removed:
             found = self._diff.successors.get(node)
-            if found is None and not claims:
+            if not found and not claims:
+                if found is not None:
+                    successors[node] = found
                 continue
             names = self._former(node)
             claimed = all(name in claims for name in names)
@@ -126,7 +130,7 @@ class _Origins:
     def _restore(self) -> None:
         """Give their origins back to nodes that were renamed, rebuilt or wiped."""
         old, diff = self._old, self._diff
-        renamed = [n for n, name in zip(old.nodes, old.names, strict=True) if n.name != name]
+        renamed = compress(old.nodes, map(ne, map(slots.name, old.nodes), old.names))
         for former in (*renamed, *(old.origin_texts.keys() - self._new.origin_texts.keys())):
             node = diff.copies.get(former, former)
             if former not in diff.removed and node not in self._new.origin_texts:
