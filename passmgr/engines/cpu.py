@@ -1,11 +1,12 @@
 """The engine that is the host unless the user brings another."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import onnx_ir as ir
 
 from passmgr import Verdict
+from passmgr.options import Options
 from passmgr.sdk.engines import DEFAULT_HOST, IF_LAST
 from passmgr.sdk.evaluation import Kernels
 from passmgr.sdk.graph import all_nodes
@@ -18,6 +19,10 @@ class Cpu(OnnxRuntimeEngine):
 
     name: ClassVar[str] = DEFAULT_HOST
     is_host: ClassVar[bool | str] = IF_LAST
+
+    def configured(self, options: Options) -> Self:
+        """Use the faster kernels at the highest optimisation level."""
+        return replace(super().configured(options), optimise=options.optimisation_level == 3)
 
     def support(self, model: ir.Model) -> dict[ir.Node, Verdict]:
         """Take each node that ONNX Runtime has a kernel for."""

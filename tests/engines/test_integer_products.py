@@ -140,3 +140,12 @@ def test_the_stored_model_keeps_its_weights(tmp_path):
     assert stored.data_type == onnx.TensorProto.INT8
     with passmgr.load(tmp_path / "m") as loaded:
         assert (loaded.run(feeds)["y"] == VALUES["a"].astype(int) @ VALUES["w"]).all()
+
+
+@pytest.mark.parametrize(("largest", "kept"), [(64, True), (65, False)])
+def test_weights_too_small_to_saturate_keep_the_faster_kernels(largest, kept):
+    values = {"a": np.full((4, 64), 255, U), "w": np.tile(S([largest, -largest]), (64, 24))}
+    proto, feeds = built("p = MatMulInteger(a, w) y = Cast<to=1>(p)", values, "w")
+    integer_products.make_products_exact(proto, None)
+    assert (proto.graph.node[-2].input[1] == "w") == kept
+    assert (onnx_runtime(proto, feeds)["y"] == values["a"].astype(int) @ values["w"]).all()

@@ -13,8 +13,10 @@ from typing import Any
 
 from passmgr.sdk.evaluation import ort
 
-_VERSION = 9
+_VERSION = 17
 _P = c_void_p
+_LOGGER = ctypes.CFUNCTYPE(None, _P, c_int, _P, _P, _P, c_char_p)
+_INFO = 1
 _LIBRARIES = ("libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll")
 
 # Each function's place in the table, which is fixed for ever, and its arguments.
@@ -58,6 +60,7 @@ _FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
         (_P, c_char_p, c_size_t, _P, _P, _P),
     ),
     "UnregisterAllocator": (177, (_P, _P)),
+    "SetUserLoggingFunction": (266, (_P, _LOGGER, _P)),
 }
 _LONG = {"Run", "ReleaseSession", *(name for name in _FUNCTIONS if "SessionFromArray" in name)}
 """Only these give up the GIL: taking it back costs more than the others do."""
@@ -106,12 +109,14 @@ class Api:
         settings: ort.SessionSettings,
         loans: Mapping[str, int] = {},
         container: int | None = None,
+        logger: object = None,
     ) -> int:
         """Open a session on the shared arena, and on the shared pool unless it asks for threads.
 
         Args:
             loans: Values to take for some initializers. They must outlive the session.
             container: Where it keeps what it packs from those, for other sessions too.
+            logger: A `_LOGGER` that is told what the session does. It must outlive the session.
         """
         options = self.make(self.CreateSessionOptions)
         try:
@@ -120,7 +125,9 @@ class Api:
             else:
                 self.check(self.DisablePerSessionThreads(options))
             self.check(self.SetSessionGraphOptimizationLevel(options, settings.optimisation_level))
-            self.check(self.SetSessionLogSeverityLevel(options, ort.LOG_LEVEL))
+            self.check(self.SetSessionLogSeverityLevel(options, _INFO if logger else ort.LOG_LEVEL))
+            if logger:
+                self.check(self.SetUserLoggingFunction(options, logger, None))
             if not settings.memory_pattern:
                 self.check(self.DisableMemPattern(options))
             # An arena for each session would hold the sum of all their peaks, and all of it cold.
@@ -140,6 +147,13 @@ class Api:
                 return self.make(create, *arguments, container)
         finally:
             self.ReleaseSessionOptions(options)
+
+    def loading_log(self, model: bytes, settings: ort.SessionSettings) -> str:
+        """Return what ONNX Runtime reports while it loads a model."""
+        lines: list[bytes] = []
+        logger = _LOGGER(lambda *arguments: lines.append(arguments[-1]))
+        self.ReleaseSession(self.session(model, settings, logger=logger))
+        return b"\n".join(lines).decode(errors="replace")
 
     def retire_arena(self) -> None:
         """Give later sessions a new arena. This one never shrinks, but ends with its last user."""

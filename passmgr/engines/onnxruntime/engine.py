@@ -11,7 +11,9 @@ import onnx
 import onnx_ir as ir
 
 from passmgr import Executable
+from passmgr.engines.onnxruntime.optimisers import with_sound_optimisers
 from passmgr.engines.onnxruntime.pooled import open_partition
+from passmgr.engines.onnxruntime.quantised import use_integer_kernels
 from passmgr.engines.onnxruntime.sequences import open_around_sequences
 from passmgr.errors import EngineError
 from passmgr.ir.custom.running import define_operators
@@ -24,6 +26,8 @@ from passmgr.sdk.protos import graphs_of, nodes_of
 from passmgr.sdk.rewriting import Namer, copy_model
 
 _FILE = "model.onnx"
+_OPTIMISE = "passmgr.optimise"
+"""A key among a partition's metadata. The work depends on the processor, so loading does it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,7 @@ class OnnxRuntimeEngine:
     version: ClassVar[object] = f"ONNX Runtime {ort.VERSION}"
     seed: int | None = None
     threads: int | None = None
+    optimise: bool = False
 
     def configured(self, options: Options) -> Self:
         """Take the seed for random operators and the number of threads from the options."""
@@ -57,6 +62,8 @@ class OnnxRuntimeEngine:
         proto = define_operators(store_weights(part, weights_folder(out)))
         _drop_shapes(proto)
         _declare(proto, kernels.needed_shapes())
+        if self.optimise:
+            proto.metadata_props.add(key=_OPTIMISE, value="1")
         (out / _FILE).write_bytes(proto.SerializeToString())
 
     def link(
@@ -76,9 +83,13 @@ class OnnxRuntimeEngine:
 
     def load(self, out: Path) -> Executable:
         """Open a session on the partition."""
-        settings = ort.SessionSettings(folder=weights_folder(out), threads=self.threads or 0)
+        proto, folder = read_partition(out), weights_folder(out)
+        settings = ort.SessionSettings(folder=folder, threads=self.threads or 0)
+        if any(entry.key == _OPTIMISE for entry in proto.metadata_props):
+            use_integer_kernels(proto, folder)
+            settings = with_sound_optimisers(proto, settings)
         opener = functools.partial(open_partition, settings=settings, seed=self.seed)
-        return open_around_sequences(read_partition(out), opener)
+        return open_around_sequences(proto, opener)
 
 
 def read_partition(out: Path) -> onnx.ModelProto:

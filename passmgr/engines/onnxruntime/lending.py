@@ -13,10 +13,11 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto
 
+from passmgr.engines.onnxruntime.constants import Constants
 from passmgr.protocols.devices import Array
 from passmgr.sdk.engines import FAMILIES
 from passmgr.sdk.protos import graphs_of, nodes_of, replace_nodes
-from passmgr.sdk.weights import byte_count, location_of, map_file, release
+from passmgr.sdk.weights import location_of, release
 
 _PRODUCTS = {"Gemm", "MatMul"}
 _BLOCKS = (16, 32, 64, 128, 256)
@@ -40,9 +41,7 @@ class Loans:
         has_codes = any(t.data_type in _CODES and len(t.dims) == 3 for t in graph.initializer)
         if not has_codes and not self.family:
             return
-        inputs = {info.name for info in graph.input}
-        own = (t for t in graph.initializer if t.name not in inputs and self._is_readable(t))
-        self._tensors = {tensor.name: tensor for tensor in own}
+        self._tensors = Constants(graph, folder)
         if has_codes:
             self._fuse_all(model)
         readers = defaultdict(set)
@@ -52,26 +51,12 @@ class Loans:
         for name, tensor in self._tensors.items():
             is_factor = readers[name] & _PRODUCTS and readers[name] <= {*_PRODUCTS, "Gather"}
             if is_factor and tensor.data_type == tensor.FLOAT and location_of(tensor):
-                self.arrays[name] = self._read(name)
+                self.arrays[name] = self._tensors.read(name)
 
     def release(self) -> None:
         """Take the files' pages out of memory, once the session has packed them."""
         for array in self.arrays.values():
             release(array)
-
-    def _is_readable(self, tensor: TensorProto) -> bool:
-        """Tell whether it holds its data, or fills a file. ONNX Runtime judges any other."""
-        if (name := location_of(tensor)) is None:
-            return True
-        file = self._folder / name
-        return file.name == name and file.is_file() and file.stat().st_size == byte_count(tensor)
-
-    def _read(self, name: str) -> Array:
-        tensor = self._tensors[name]
-        if not (file := location_of(tensor)):
-            return onnx.numpy_helper.to_array(tensor)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        return map_file(self._folder / file).view(dtype).reshape(tensor.dims)
 
     def _fuse_all(self, model: onnx.ModelProto) -> None:
         graph = model.graph
@@ -109,11 +94,11 @@ class Loans:
         if (
             not all(location_of(t) and reads[t.name] == 1 for t in (codes, factors[0]))
             or any(t.data_type != t.FLOAT or t.dims != [blocks, 1, columns] for t in factors)
-            or self._read(names[1]).tolist() != [blocks * block, columns]
+            or self._tensors.read(names[1]).tolist() != [blocks * block, columns]
             or (packed := self._pack(codes)) is None
         ):
             return False
-        scales, *zeros = (self._read(t.name)[:, 0].T for t in factors)
+        scales, *zeros = (self._tensors.read(t.name)[:, 0].T for t in factors)
         zero = np.broadcast_to((zeros[0] if zeros else 0) + _CODES[codes.data_type], scales.shape)
         operands = [(codes, packed), (factors[0], np.ascontiguousarray(scales))]
         if (zero != 8).any():
@@ -133,7 +118,7 @@ class Loans:
         """Return the codes as MatMulNBits takes them, or None if they need more than 4 bits."""
         key = self.family or self._folder, location_of(codes), codes.data_type, *codes.dims
         if (packed := _packed.get(key)) is None:
-            shifted = np.add(self._read(codes.name).view(np.uint8), _CODES[codes.data_type])
+            shifted = np.add(self._tensors.read(codes.name).view(np.uint8), _CODES[codes.data_type])
             if shifted.max(initial=0) < 16:
                 packed = _packed[key] = _nibbles(shifted.transpose(2, 0, 1))
         return packed

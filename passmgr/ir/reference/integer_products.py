@@ -27,6 +27,8 @@ from passmgr.ir.protos import graphs_of, node_bodies, nodes_of, opsets, plain_do
 
 _EMBED_AT_MOST = 800_000_000
 """Bytes of shifted weights. A proto holds 2 GB, so any more are shifted on each run."""
+_NEVER_SATURATES = 64
+"""Two products of 255 and a weight no larger than this fit in 16 bits."""
 
 
 class _Operands(NamedTuple):
@@ -107,6 +109,8 @@ class _Shifter:
             for body, typed_body in zip(node_bodies(node), node_bodies(twin), strict=True):
                 self.edit(body, typed_body, known)
             for weights, zero in _to_shift(node, known):
+                if self._is_small(known.get(node.input[weights], _Known()).constant):
+                    continue  # the kernels for int8 are faster
                 node.input.extend([""] * (zero + 1 - len(node.input)))
                 pair = node.input[weights], node.input[zero]
                 if pair not in shifted:
@@ -117,6 +121,12 @@ class _Shifter:
         if shifted:
             replace_nodes(graph, nodes)
 
+    def _is_small(self, tensor: TensorProto | None) -> bool:
+        array = self._read(tensor)
+        return array is not None and (
+            -_NEVER_SATURATES <= array.min(initial=0) <= array.max(initial=0) <= _NEVER_SATURATES
+        )
+
     def _now(
         self, pair: Sequence[str], results: Sequence[str], known: ChainMap[str, _Known]
     ) -> list[onnx.NodeProto] | None:
@@ -124,18 +134,16 @@ class _Shifter:
         nodes = []
         for name, result in zip(pair, results, strict=True):
             array = self._read(known.get(name, _Known()).constant) if name else np.zeros((), "i1")
-            if array is None:
+            if array is None or array.size > self._room:
                 return None
+            self._room -= array.size
             nodes.append(_constant(result, array.view(np.uint8) ^ np.uint8(128)))
         return nodes
 
     def _read(self, tensor: TensorProto | None) -> np.ndarray | None:
         if tensor is None or tensor.data_type != TensorProto.INT8:
             return None
-        if (size := math.prod(tensor.dims)) > self._room:
-            return None
-        self._room -= size
-        file = location_of(tensor)
+        file, size = location_of(tensor), math.prod(tensor.dims)
         if file is None:
             return numpy_helper.to_array(tensor)
         if self._folder is None or Path(file).name != file:
