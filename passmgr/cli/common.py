@@ -11,10 +11,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from passmgr import overwriting
 from passmgr.cli.file_flags import Writes, declare_arguments
 from passmgr.wording import printable
+
+
+class Command(TyperCommand):
+    """Typer's help, less the ``<bool>`` after a plain flag, and the braces round an argument."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(ctx)
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+
+class Group(TyperGroup, Command):
+    """The same, for a command that has commands."""
 
 
 def flag(usage: str, help: str, **settings: Any) -> Any:
@@ -27,7 +46,7 @@ def flag(usage: str, help: str, **settings: Any) -> Any:
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 OutputModelFlag = Annotated[Path, flag("--output -o OUT.onnx", "The file to write."), Writes.MODEL]
 MaxPartitionsFlag = Annotated[
-    int | None, flag("--max-partitions N", "Fail if there are more partitions than this.", min=0)
+    int | None, flag("--max-partitions N", "Exit with 1 if there are more partitions.", min=0)
 ]
 JsonFlag = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
