@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from passmgr import cleanup
-from passmgr.cli.common import complain, flag, say, tell, with_flag_groups
+from passmgr.cli.common import Command, Group, complain, flag, say, tell, with_flag_groups
 from passmgr.cli.start_up import start
 from passmgr.errors import PassmgrError, PassmgrWarning
 
@@ -38,6 +38,9 @@ def _app(command: str | None) -> typer.Typer:
     """Return the program with only this command or, if there is none such, with all of them."""
     app = typer.Typer(
         help="Optimise an ONNX model, cut it across an NPU and the CPU, compile it and run it.",
+        epilog="Start with `passmgr run MODEL.onnx --check`. Each command has its own --help.\n\n"
+        "Exit status: 0; 1 if a check fails; 2 for bad input; 70 for a bug.",
+        cls=Group,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -49,10 +52,11 @@ def _app(command: str | None) -> typer.Typer:
         if name == "options":
             app.add_typer(module.app, name=name)
         elif name == "list":
-            app.command(name)(module.list_things)
+            app.command(name, cls=Command)(module.list_things)
         else:
             panel = "Debugging passes" if _MODULES[name] == "debug" else None
-            app.command(rich_help_panel=panel)(with_flag_groups(getattr(module, name)))
+            function = with_flag_groups(getattr(module, name))
+            app.command(cls=Command, rich_help_panel=panel)(function)
     return app
 
 

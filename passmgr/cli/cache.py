@@ -21,7 +21,8 @@ def cache(
         Literal["show", "clear"], typer.Argument(help="What to do with it.")
     ] = "show",
     folder: Annotated[
-        Path | None, flag("--dir FOLDER", "Short for graph_compiler_cache_dir.")
+        Path | None,
+        flag("--dir FOLDER", "The cache's folder: the option graph_compiler_cache_dir."),
     ] = None,
     flags: OptionFlags,
     as_json: JsonFlag = False,

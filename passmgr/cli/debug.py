@@ -169,7 +169,8 @@ def reduce(
         Writes.FOLDER,
     ] = None,
     time_limit: Annotated[
-        float, flag("--time-limit SECONDS", "Then keep the best so far.", min=0)
+        float,
+        flag("--time-limit SECONDS", "Stop after this long, with the smallest so far.", min=0),
     ] = 600,
     flags: PipelineFlags,
     given: InputFlags,

@@ -28,7 +28,8 @@ def export(
     *,
     output: Annotated[Path, flag("--output -o OUT.onnx", "The file to write."), Writes.FILE],
     gear: Annotated[
-        int | None, flag("--gear N", "Which gear to write, counting from 0.", min=0)
+        int | None,
+        flag("--gear N", "Which of several input shapes to write, counting from 0.", min=0),
     ] = None,
     flags: CompileFlags,
     as_json: JsonFlag = False,

@@ -33,9 +33,11 @@ def list_things(
             "options",
             "attributes",
         ],
-        typer.Argument(),
+        typer.Argument(metavar="KIND", help="What to list."),
     ],
-    search: Annotated[str | None, typer.Argument(help="Only those that hold these words.")] = None,
+    search: Annotated[
+        str | None, typer.Argument(metavar="WORDS", help="Only those that hold these words.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the installed plugins of one kind, the options or the attributes."""

@@ -19,7 +19,10 @@ def opt(
     model: ModelArgument,
     *,
     output: OutputModelFlag,
-    level: Annotated[int | None, flag("-O --opt-level 0..3", "Default: 3.")] = None,
+    level: Annotated[
+        int | None,
+        flag("-O --opt-level 0..3", "From no passes to all the standard ones. Default: 3."),
+    ] = None,
     enable: Annotated[list[str] | None, flag("--enable PASS", "Add a pass. Repeatable.")] = None,
     disable: Annotated[
         list[str] | None, flag("--disable PASS", "Leave a pass out. Repeatable.")

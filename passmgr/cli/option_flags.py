@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 class OptionFlags:
     """The flags that can set any option."""
 
-    config: Annotated[Path | None, flag("--config FILE", "Options, as TOML or JSON.")] = None
-    sets: Annotated[list[str] | None, flag("--set OPTION=VALUE", "Set one option. Repeatable.")] = (
-        None
-    )
+    config: Annotated[Path | None, flag("--config FILE", "A TOML or JSON file of options.")] = None
+    sets: Annotated[
+        list[str] | None,
+        flag("--set OPTION=VALUE", "Set one of `passmgr list options`. Repeatable."),
+    ] = None
 
     def options(self, last: "Step" = "run", /, **more: object) -> "Options":
         """Layer the flags, and `more`, over the configuration file and the environment.
@@ -52,12 +53,13 @@ class EngineFlags(OptionFlags):
         list[str] | None,
         flag(
             "--engine NAME|FILE",
-            "An engine, or a TOML file that describes one. Repeat by priority. "
-            "Default: ascend-sim, then cpu.",
+            "One of `passmgr list engines`, or a TOML file that describes one. Repeat by priority. "
+            "Default: ascend-sim, a simulated NPU, then cpu.",
         ),
     ] = None
     host_ops: Annotated[
-        list[str] | None, flag("--host-op TYPE", "Keep this operator on the CPU. Repeatable.")
+        list[str] | None,
+        flag("--host-op TYPE", "Keep an operator, such as Softmax, on the CPU. Repeatable."),
     ] = None
 
 
@@ -65,9 +67,13 @@ class EngineFlags(OptionFlags):
 class PipelineFlags(EngineFlags):
     """Adds the choice of passes."""
 
-    pipeline: Annotated[str | None, flag("--pipeline -p PASSES", "Optimise with these passes.")] = (
-        None
-    )
+    pipeline: Annotated[
+        str | None,
+        flag(
+            "--pipeline -p PASSES",
+            "Optimise with these in place of the standard passes, as in cse,dce.",
+        ),
+    ] = None
 
 
 @dataclass

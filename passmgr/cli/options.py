@@ -9,7 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from passmgr import plugins
-from passmgr.cli.common import JsonFlag, flag, say, say_json, say_result, tell, with_flag_groups
+from passmgr.cli.common import (
+    Command,
+    Group,
+    JsonFlag,
+    flag,
+    say,
+    say_json,
+    say_result,
+    tell,
+    with_flag_groups,
+)
 from passmgr.cli.option_flags import EngineFlags, OptionFlags
 from passmgr.errors import OptionError, PluginError, suggest
 from passmgr.options import reference
@@ -18,7 +28,7 @@ from passmgr.options.settings import find
 from passmgr.options.table import OPTIONS
 from passmgr.wording import table
 
-app = typer.Typer(help="Show, explain and export options.", no_args_is_help=True)
+app = typer.Typer(help="Show, explain and export options.", cls=Group, no_args_is_help=True)
 
 _WIDEST_VALUE = 48
 
@@ -28,7 +38,7 @@ class OutputFormat(StrEnum):
     ATC = "atc"
 
 
-@app.command("show")
+@app.command("show", cls=Command)
 @with_flag_groups
 def show(
     flags: EngineFlags,
@@ -66,7 +76,7 @@ def show(
     say_result(shown, "\n".join([table(header, rows), *long_values]), as_json)
 
 
-@app.command("export")
+@app.command("export", cls=Command)
 @with_flag_groups
 def export_options(
     *,
@@ -92,16 +102,18 @@ def export_options(
     say_result(options.to_atc(), shlex.join(options.to_atc()), as_json)
 
 
-@app.command("schema")
+@app.command("schema", cls=Command)
 def schema() -> None:
     """Print the JSON schema of an option file."""
     say_json(reference.json_schema())
 
 
 # So that an ATC flag can be the argument.
-@app.command("help", context_settings={"ignore_unknown_options": True})
+@app.command("help", cls=Command, context_settings={"ignore_unknown_options": True})
 def help_on(
-    name: Annotated[str, typer.Argument(help="An option's name, GE key or ATC flag.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="An option's name, GE key or ATC flag.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
     """Describe one option."""

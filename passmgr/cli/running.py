@@ -37,7 +37,7 @@ def run(
     *,
     given: RunFlags,
     output: Annotated[
-        Path | None, flag("--output -o OUT.npz", "Write the outputs."), Writes.FILE
+        Path | None, flag("--output -o OUT.npz", "Write the outputs, by name."), Writes.FILE
     ] = None,
     check: Annotated[
         bool,

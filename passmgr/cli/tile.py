@@ -58,7 +58,9 @@ def tile(
     pipeline: Annotated[
         str | None, flag("--pipeline -p PASSES", "Lower with these tile passes.")
     ] = None,
-    level: Annotated[int | None, flag("-O --opt-level 0..3", "Optimise first. Default: 3.")] = None,
+    level: Annotated[
+        int | None, flag("-O --opt-level 0..3", "How far to optimise first. Default: 3.")
+    ] = None,
     flags: OptionFlags,
     given: InputFlags,
     as_json: JsonFlag = False,
