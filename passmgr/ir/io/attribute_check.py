@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from passmgr.errors import ModelError, OptionError, PassmgrWarning
-from passmgr.ir import catalogue, keys
+from passmgr.ir import catalogue, keys, slots
 
 _MOST_FAULTS_SHOWN = 20
 _MOST_NAMES_COMPARED = 1000
@@ -59,11 +59,12 @@ def check_attributes(
 def _holders(graphs: Iterable[ir.Graph]) -> Iterator[tuple[str, keys.Holder]]:
     for graph in graphs:
         yield "graph", graph
-        for value in dict.fromkeys((*graph.inputs, *graph.initializers.values())):
-            yield "value", value
-        for node in graph:
-            yield "node", node
-            for value in node.outputs:
+        given = dict.fromkeys((*graph.inputs, *graph.initializers.values()))
+        yield from (("value", value) for value in filter(slots.marks, given))
+        for node in slots.nodes(graph):
+            if slots.marks(node):
+                yield "node", node
+            for value in filter(slots.marks, slots.outputs(node)):
                 yield "value", value
 
 
