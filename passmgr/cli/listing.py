@@ -27,6 +27,7 @@ def list_things(
             "passes",
             "engines",
             "rules",
+            "operators",
             "importers",
             "placements",
             "strategies",
@@ -46,13 +47,19 @@ def list_things(
         return
     with working() as status:
         status.show("importing plugins")
-        plugins = list(_rules()) if what == "rules" else _REGISTRIES[what].describe()
+        plugins = list(_MEMBERS[what]()) if what in _MEMBERS else _REGISTRIES[what].describe()
+        options = {p.name: _options(what, p.name) for p in plugins if not p.error}
     words = (search or "").lower().split()
     found = [p for p in plugins if all(w in f"{p.name} {p.summary}".lower() for w in words)]
     if as_json:
-        say_json([asdict(plugin) for plugin in found])
+        say_json([asdict(p) | {"options": options.get(p.name, {})} for p in found])
     elif found:
-        rows = [(p.name, p.distribution, "(broken)" if p.error else p.summary) for p in found]
+        rows = []
+        for plugin in found:
+            said = "(broken)" if plugin.error else plugin.summary
+            rows.append((plugin.name, plugin.distribution, said))
+            if own := options.get(plugin.name):
+                rows.append(("", "", f"  {{{', '.join(map('='.join, own.items()))}}}"))
         say(table(("name", "from", "what it is"), rows))
     else:
         tell(f"None of the {what} mentions {search!r}.")
@@ -71,3 +78,38 @@ def _rules() -> Iterator[Description]:
             continue
         for rule in rules_of(plugin.name):
             yield replace(plugin, name=rule.name, summary=f"{' '.join(rule.ops)}: {rule.exactness}")
+
+
+def _operators() -> Iterator[Description]:
+    """Do as `_rules`, for operators."""
+    from passmgr.ir.custom.operator import OPERATORS, operators_in
+
+    for plugin in OPERATORS.describe():
+        if plugin.error:
+            yield plugin
+            continue
+        for operator in operators_in(plugin.name).values():
+            how = "an ONNX" if operator.function else "a numpy" if operator.reference else "no"
+            kind = "Pure" if operator.pure else "Impure"
+            yield replace(plugin, name=operator.name, summary=f"{kind}, with {how} reference.")
+
+
+_MEMBERS = {"rules": _rules, "operators": _operators}
+
+
+def _options(what: str, name: str) -> dict[str, str]:
+    """Return the options of a pass or an engine, each with its default as text."""
+    from passmgr.options.fields import REQUIRED, has_text_form, write_value
+    from passmgr.pipeline.catalog import Catalog
+    from passmgr.protocols.engine_options import engine_fields
+
+    if what not in ("passes", "engines"):
+        return {}
+    fields = (
+        Catalog().recipe(name).fields if what == "passes" else engine_fields(ENGINES.load(name))
+    )
+    return {
+        key: "..." if field.default is REQUIRED else write_value(field.default)
+        for key, field in fields.items()
+        if has_text_form(field.type)
+    }

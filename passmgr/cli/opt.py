@@ -23,10 +23,6 @@ def opt(
         int | None,
         flag("-O --opt-level 0..3", "From no passes to all the standard ones. Default: 3."),
     ] = None,
-    enable: Annotated[list[str] | None, flag("--enable PASS", "Add a pass. Repeatable.")] = None,
-    disable: Annotated[
-        list[str] | None, flag("--disable PASS", "Leave a pass out. Repeatable.")
-    ] = None,
     flags: PipelineFlags,
     given: InputFlags,
     as_json: JsonFlag = False,
@@ -43,9 +39,7 @@ def opt(
     started = time.perf_counter()
     if (given.inputs or given.dim) and not watch.check_each:
         raise OptionError("--inputs and --dim are for --check-each. Add it, or leave them out.")
-    options = flags.options(
-        "optimise", opt_level=level, enable_passes=enable, disable_passes=disable
-    )
+    options = flags.options("optimise", opt_level=level)
     session, dims = Session.of(options, until="cleanup"), parse_dims(given.dim)
     with working() as status:
         status.show("read")

@@ -53,8 +53,8 @@ class EngineFlags(OptionFlags):
         list[str] | None,
         flag(
             "--engine NAME|FILE",
-            "One of `passmgr list engines`, or a TOML file that describes one. Repeat by priority. "
-            "Default: ascend-sim, a simulated NPU, then cpu.",
+            "One of `passmgr list engines`, with any {options}, or a TOML file that describes one. "
+            "Repeat by priority. Default: ascend-sim, a simulated NPU, then cpu.",
         ),
     ] = None
     host_ops: Annotated[
@@ -73,6 +73,13 @@ class PipelineFlags(EngineFlags):
             "--pipeline -p PASSES",
             "Optimise with these in place of the standard passes, as in cse,dce.",
         ),
+    ] = None
+    enable_passes: Annotated[
+        list[str] | None,
+        flag("--enable PASS", "Add a pass, or give one options: gelu{mode=fuse}. Repeatable."),
+    ] = None
+    disable_passes: Annotated[
+        list[str] | None, flag("--disable PASS", "Leave a pass out. Repeatable.")
     ] = None
 
 

@@ -24,6 +24,7 @@ from passmgr.ir.io.tensors import location_of
 from passmgr.ir.names import Namer
 from passmgr.ir.protos import graphs_of, nodes_of, opsets, plain_domain, tensors_of
 from passmgr.ir.structure import inner_nodes
+from passmgr.options.fields import without_options
 from passmgr.protocols.engines import Verdict
 from passmgr.protocols.target import Target
 from passmgr.runtime.artifact.folder import INTERFACE, partition_folder
@@ -73,7 +74,9 @@ def outside_bodies(target: Target) -> Target:
 
 
 def _providers(folder: Path, manifest: Manifest) -> dict[str, dict[str, str]]:
-    plain = {e.name for e in manifest.engines if e.loader == "cpu" and not e.simulated}
+    plain = {
+        e.name for e in manifest.engines if without_options(e.loader) == "cpu" and not e.simulated
+    }
     providers: dict[str, dict[str, str]] = {}
     for part in manifest.partitions:
         out = partition_folder(folder, part.rank)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from passmgr.errors import OptionError
 from passmgr.options import Options
+from passmgr.options.fields import without_options
 from passmgr.plugins import ENGINES
 from passmgr.protocols.engines import Engine
 from passmgr.protocols.target import Target, installed_target, resolve
@@ -29,8 +31,11 @@ def _opened(source: EngineSource, options: Options) -> object:
     if not isinstance(source, str | os.PathLike):
         return source
     if isinstance(source, str):
-        is_path = source.lower().endswith((".toml", ".json")) or os.sep in source
-        if source in ENGINES.names() or not (is_path or Path(source).is_file()):
+        name = without_options(source) if source.rstrip().endswith("}") else source
+        is_path = name.lower().endswith((".toml", ".json")) or os.sep in name
+        if is_path and name != source:
+            raise OptionError(f"The engine file {name!r} takes no options. Set its own keys.")
+        if name in ENGINES.names() or not (is_path or Path(source).is_file()):
             return installed_target(source, options)
     from passmgr.engines.file.engine import read_engine_file
 

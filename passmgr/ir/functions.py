@@ -1,6 +1,6 @@
 """Inlining a model's local functions: in its proto as it is read, or in a copy of its IR."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import onnx
 import onnx_ir as ir
@@ -197,24 +197,26 @@ def _bind_attributes(node: onnx.NodeProto, arguments: dict[str, onnx.AttributePr
             attribute.name = name
 
 
-def inlined(model: ir.Model) -> ir.Model:
-    """Return a copy of the model, typed, with each call of a local function expanded."""
+def inlined(model: ir.Model, keep: Callable[[ir.Node], bool] = lambda call: False) -> ir.Model:
+    """Return a typed copy of the model, with each call expanded that is not to be kept."""
     copy = copy_model(model)
     if copy.functions:
         with collector_paused():
-            _expand_calls(copy)
+            _expand_calls(copy, keep)
             infer_types(copy)
     return copy
 
 
-def _expand_calls(model: ir.Model) -> None:
+def _expand_calls(model: ir.Model, keep: Callable[[ir.Node], bool]) -> None:
     """Do as `inline_functions` in the IR, which copies no weight. O(result).
 
     onnx-ir's own inliner takes time quadratic in the calls of one function.
     """
     expander = _Expander(model)
     for graph in all_graphs(model.graph):
-        calls = [node for node in graph if node.op_identifier() in model.functions]
+        calls = [
+            node for node in graph if node.op_identifier() in model.functions and not keep(node)
+        ]
         for call in calls:
             expander.expand(call, graph)
         graph.remove(calls)
@@ -222,9 +224,20 @@ def _expand_calls(model: ir.Model) -> None:
         for domain, version in function.opset_imports.items():
             model.opset_imports.setdefault(domain, version)
     called = {function.domain for function in model.functions.values()}
-    for domain in called - {"", *(node.domain for node in all_nodes(model.graph))}:
+    drop_uncalled(model)
+    scopes = [model.graph, *(function.graph for function in model.functions.values())]
+    for domain in called - {"", *(node.domain for scope in scopes for node in all_nodes(scope))}:
         model.opset_imports.pop(domain, None)
-    model.functions.clear()
+
+
+def drop_uncalled(model: ir.Model) -> None:
+    """Remove the functions that the graph does not call, at any depth."""
+    unseen, scopes = dict(model.functions), [model.graph]
+    for scope in scopes:
+        callees = (unseen.pop(node.op_identifier(), None) for node in all_nodes(scope))
+        scopes += [callee.graph for callee in callees if callee is not None]
+    for identifier in unseen:
+        del model.functions[identifier]
 
 
 class _Expander:

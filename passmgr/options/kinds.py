@@ -336,7 +336,8 @@ class NameList(ValueKind[tuple[str, ...]]):
         if isinstance(raw, str) and raw.lstrip().startswith("["):
             raw = from_json(raw)
         if isinstance(raw, str):
-            return raw.split(",") if raw.strip() else []
+            # A comma inside braces is between the options of one pass or engine.
+            return re.split(r",(?![^{}]*\})" if "}" in raw else ",", raw) if raw.strip() else []
         if isinstance(raw, os.PathLike):
             return [raw]
         if isinstance(raw, Set) and not self.ranked:

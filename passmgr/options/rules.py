@@ -8,6 +8,7 @@ from typing import Any
 
 from passmgr.errors import listing
 from passmgr.options.ascend import grammars, switches
+from passmgr.options.fields import without_options
 from passmgr.options.findings import Findings
 from passmgr.options.kinds import shown
 from passmgr.options.settings import TWINS, Setting, label
@@ -141,7 +142,7 @@ def _contradictions(view: _View) -> Iterator[str]:
     least, most = "min_partition_nodes", "max_partition_nodes"
     if view[least] and view[most] and view[least] > view[most]:
         yield f"{view.label(least)} is over {view.label(most)}. Swap them."
-    if torn := sorted(set(view["enable_passes"]) & set(view["disable_passes"])):
+    if torn := sorted({*map(without_options, view["enable_passes"])} & {*view["disable_passes"]}):
         yield (
             f"{view.label('enable_passes')} and {view.label('disable_passes')}"
             f" both name {listing(torn)}. Keep one."

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from passmgr.errors import OptionError, suggest
+from passmgr.options.fields import without_options
 from passmgr.options.findings import Findings
 from passmgr.options.kinds import shown
 from passmgr.options.spec import Option
@@ -125,8 +126,10 @@ def overlay(weaker: Mapping[str, Setting], stronger: Mapping[str, Setting]) -> d
             merged = {name: setting for name, setting in merged.items() if name not in twins}
     for name, opposite in _OPPOSITES.items():
         if name in stronger and opposite in merged:
-            overruled = set(stronger[name].value or ())
-            kept = tuple(item for item in merged[opposite].value if item not in overruled)
+            overruled = set(map(without_options, stronger[name].value or ()))
+            kept = tuple(
+                item for item in merged[opposite].value if without_options(item) not in overruled
+            )
             merged[opposite] = merged[opposite]._replace(value=kept)
     merged |= stronger
     return {name: setting for name, setting in merged.items() if setting.value is not None}

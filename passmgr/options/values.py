@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, Self
 from passmgr.errors import OptionError
 from passmgr.options import rules
 from passmgr.options.ascend import environment, export, grammars, switches
+from passmgr.options.fields import without_options
 from passmgr.options.findings import Findings, warn
 from passmgr.options.kinds import shown
 from passmgr.options.settings import ARGUMENT, Setting, find, overlay, read_settings
@@ -117,7 +118,7 @@ class Options(OptionTable):
         folding = self.oo_constant_folding if self.given("oo_constant_folding") else None
         return (
             switches.from_ascend(self.optimization_switch, folding)
-            | dict.fromkeys(self.enable_passes, True)
+            | dict.fromkeys(map(without_options, self.enable_passes), True)
             | dict.fromkeys(self.disable_passes, False)
         )
 

@@ -12,7 +12,7 @@ from passmgr.errors import ModelError, PipelineError
 from passmgr.ir.copying import replace_contents
 from passmgr.ir.fingerprint import fingerprint
 from passmgr.ir.structure import sort_if_needed
-from passmgr.pipeline.fields import fields_of
+from passmgr.options.fields import fields_of
 from passmgr.protocols.passes import Context, Pass
 
 STOCK_PASSES = "onnx-ir"

@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from passmgr.options.fields import REQUIRED, Field, fields_of
 from passmgr.pipeline.adapters import STOCK_PASSES, STOCK_RULES, OnnxIrPass, as_pass, stock
-from passmgr.pipeline.fields import REQUIRED, Field, fields_of
 from passmgr.plugins import PASSES
 from passmgr.protocols.passes import Pass
 

@@ -10,6 +10,7 @@ from passmgr.ir.analysis.declared_types import infer_types
 from passmgr.ir.analysis.signatures import Signatures
 from passmgr.ir.control import is_after
 from passmgr.ir.copying import extract
+from passmgr.ir.custom.operator import is_taken_whole
 from passmgr.ir.functions import inlined
 from passmgr.ir.refusal import Refusal
 from passmgr.ir.structure import all_nodes, is_constant_node, op_name, reads, results
@@ -81,7 +82,8 @@ class Support:
         if model.functions:
             verdicts, signatures = dict(verdicts), Signatures(model)
             for call in all_nodes(model.graph):
-                if call.op_identifier() in model.functions and not verdicts.get(call):
+                is_open = call.op_identifier() in model.functions and not verdicts.get(call)
+                if is_open and not is_taken_whole(call, target.name):
                     verdicts[call] = self._judge_call(target, model, call, signatures.of(call))
         answers = Answers(verdicts)
         self._note(Query(target.name, _refused(answers, all_nodes(model.graph)), False))

@@ -12,13 +12,16 @@ import onnx_ir as ir
 
 from passmgr.errors import EngineError, PassmgrWarning, listing
 from passmgr.options import Options
-from passmgr.plugins import ENGINES
+from passmgr.options.braces import in_braces
+from passmgr.options.fields import without_options
 from passmgr.protocols.costs import Costs
 from passmgr.protocols.devices import Device, DeviceSpec
+from passmgr.protocols.engine_options import installed_engine, is_installed, options_set, saved
 from passmgr.protocols.engines import BuildContext, Engine, Executable, Verdict, call_compile
 from passmgr.protocols.errors import blamed_on
 from passmgr.protocols.isolation.calls import Calls
 from passmgr.protocols.isolation.narrowing import NarrowingSupport
+from passmgr.protocols.isolation.transfer import pack_operators, unpack_operators
 from passmgr.wording import Simulated, title
 
 DEFAULT_HOST = "cpu"
@@ -38,7 +41,7 @@ class Target:
         is_host: It gets the nodes that are forced onto the host.
         simulated: No real device computes. It is ``"emulated"`` if an emulator runs the real code.
         stands_in: It only stands for an engine that a GE dump names.
-        loader: The installed engine that loads what it compiles, if that is another.
+        loader: The installed engine that loads what it compiles, if that is another or has options.
         option_names: The options that it reads.
         sub_engines: The names that its verdicts may give.
         aliases: Other names that a pin may use, each for some of its sub-engines.
@@ -50,6 +53,7 @@ class Target:
         opens_control_flow: It leaves every If, Loop and Scan to the executor, and gets the bodies.
         veto: Given a finished partition, returns why the engine will not have it, or None.
         passes: What it runs on each of its partitions: a pipeline's text, or passes.
+        early_passes: What it runs before nodes are placed, to fuse what it would refuse in pieces.
         costs: Its speeds, for placing by cost and for estimates.
         computes_in: The narrowest float type that it computes in, whatever the model says, such
             as ``float16``. Checks allow for that rounding.
@@ -83,6 +87,7 @@ class Target:
     opens_control_flow: bool = False
     veto: Callable[[ir.Model], str | None] | None = None
     passes: str | Iterable[Any] = ()
+    early_passes: str | Iterable[Any] = ()
     costs: Costs | None = None
     computes_in: str | None = None
     isolated: bool = False
@@ -96,6 +101,7 @@ class Target:
     device_spec: DeviceSpec | None = None
     open_device: Callable[[int], Device] | None = None
     _calls: Calls | None = None
+    _settings: str = ""
 
     @classmethod
     def of(cls, engine: object, options: Options | None = None) -> "Target":
@@ -104,10 +110,15 @@ class Target:
         Raises:
             EngineError: It is no engine, fails to start, or has a member of the wrong kind.
         """
-        if isinstance(engine, Target):
-            return engine
+        return engine if isinstance(engine, Target) else cls._of(engine, options)
+
+    @classmethod
+    def _of(
+        cls, engine: object, options: Options | None, written: Mapping[str, Any] | None = None
+    ) -> "Target":
         with blamed_on(f"The engine {getattr(engine, 'name', engine)!r} failed to start"):
             made: Any = engine() if isinstance(engine, type) else engine
+            kind, own = type(made), written or options_set(made)
             if options is not None and hasattr(made, "configured"):
                 made = made.configured(options)
             lacking = [member for member in _REQUIRED if getattr(made, member, None) is None]
@@ -118,7 +129,9 @@ class Target:
                 "engine's name, a TOML file, or an object with name, support, compile and load."
             )
         _warn_of_near_misses(made)
-        target = cls(engine=made, **_checked(given))
+        if (kept := saved(made, own)) and type(made) is kind and is_installed(made):
+            given.setdefault("loader", made.name + in_braces(kept))
+        target = cls(engine=made, _settings=in_braces(own), **_checked(given))
         return target.isolate((options or Options()).engine_timeout) if target.isolated else target
 
     def isolate(self, seconds: float) -> "Target":
@@ -135,7 +148,8 @@ class Target:
     @property
     def compile_key(self) -> str | None:
         """Text that stands for its version and settings. Only its compiler's machine may know."""
-        return getattr(self.engine, "compile_key", None)
+        own: str | None = getattr(self.engine, "compile_key", None)
+        return f"{own}{self._settings}" if own is not None and self._settings else own
 
     @property
     def compiler_version(self) -> str | None:
@@ -159,16 +173,18 @@ class Target:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the engine alone, since a member of its class may not be picklable."""
-        return _received, (self.engine, self._calls and self._calls.seconds)
+        seconds = self._calls and self._calls.seconds
+        return _received, (self.engine, self._settings, seconds, pack_operators())
 
 
-def _received(engine: Engine, seconds: float | None) -> Target:
-    target = Target.of(engine)
+def _received(engine: Engine, settings: str, seconds: float | None, operators: bytes) -> Target:
+    unpack_operators(operators)
+    target = replace(Target.of(engine), _settings=settings)
     return target if seconds is None else target.isolate(seconds)
 
 
 _REQUIRED = ("name", "support", "compile", "load")
-_MEMBERS = [member.name for member in fields(Target) if member.name not in ("engine", "_calls")]
+_MEMBERS = [member.name for member in fields(Target)[1:] if not member.name.startswith("_")]
 _ASKED_LATE = ("configured", "compile_key", "compiler_version", "api_version")
 _OPTIONAL = {*_MEMBERS, *_ASKED_LATE} - {*_REQUIRED}
 _METHODS = ("veto", "link", "gear_refusal", "open_device")
@@ -200,9 +216,10 @@ def resolve(engines: Iterable[object], options: Options | None = None) -> list[T
     return [t if t.is_host == (t in hosts) else replace(t, is_host=t in hosts) for t in targets]
 
 
-def installed_target(name: str, options: Options) -> Target:
-    """Return the engine that is installed under this name, configured and resolved."""
-    target = Target.of(ENGINES.load(name), options)
+def installed_target(text: str, options: Options, *, is_stored: bool = False) -> Target:
+    """Return the engine that is installed under a name, which options may follow, resolved."""
+    name, (engine, written) = without_options(text), installed_engine(text, is_stored=is_stored)
+    target = Target._of(engine, options, written)
     if target.name != name:
         raise EngineError(
             f"The engine installed as {name!r} calls itself {target.name!r}. Make them the same."

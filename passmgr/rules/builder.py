@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.ranges import Range, range_of_type
+from passmgr.ir.custom.operator import operators_in
 from passmgr.ir.protos import schema_of
 from passmgr.rules.goals import Form, Goal, Goals, Operand, Step
 from passmgr.rules.opsets import Draft
@@ -152,6 +153,8 @@ class Builder:
     def __getitem__(self, name: str) -> Any:
         if name in self.attributes:
             return self.attributes[name]
+        if operator := operators_in(self.domain).get(self.op_type):
+            return operator.attributes.get(name)
         schema = schema_of(self.domain, self.op_type, self.opset)
         default = schema and name in schema.attributes and schema.attributes[name].default_value
         return ir.serde.deserialize_attribute(default).value if default and default.name else None

@@ -1,7 +1,7 @@
 """A plan together with the model that it numbers: nodes, boundaries and estimates."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -9,11 +9,21 @@ import onnx_ir as ir
 
 from passmgr.compiler.plan.estimate import Estimator
 from passmgr.compiler.plan.placement import Placement
+from passmgr.errors import ModelError
 from passmgr.ir.control import strip_control_edges
 from passmgr.ir.copying import extract
+from passmgr.ir.custom.operator import is_taken_whole
 from passmgr.ir.editing import is_watched
 from passmgr.ir.functions import inlined
-from passmgr.ir.structure import constant, inner_nodes, reads, reads_only_shape, results
+from passmgr.ir.structure import (
+    constant,
+    inner_nodes,
+    is_constant_node,
+    op_name,
+    reads,
+    reads_only_shape,
+    results,
+)
 from passmgr.protocols.plan import Plan
 
 
@@ -191,10 +201,36 @@ def _outputs(nodes: Sequence[ir.Node], wanted: set[ir.Value]) -> list[ir.Value]:
     return outputs or [value for node in nodes for value in results(node)][-1:]
 
 
+def refuse_untyped(plan: BoundPlan) -> None:
+    """Name the operator behind a value without a type, if the host or a device must take that."""
+    for part in plan.partitions:
+        target = plan.placement.targets[part.engine]
+        needs_types = target.is_host or target.simulated or target.device_spec
+        for value in (value for value in part.needs if needs_types and value.type is None):
+            culprit = value.producer()
+            while culprit and (earlier := next(_untyped_makers(culprit), None)):
+                culprit = earlier
+            if culprit is not None and culprit.domain:
+                raise ModelError(
+                    f"Nothing tells the result types of the {op_name(culprit)} node "
+                    f"{culprit.name!r}, and {part.engine} needs that of {value.name!r}. Declare "
+                    "the operator as a passmgr.Operator, or give the value a type in the model."
+                )
+
+
+def _untyped_makers(node: ir.Node) -> Iterator[ir.Node]:
+    return filter(None, (value.producer() for value in reads(node) if value.type is None))
+
+
 def standalone(model: ir.Model, part: BoundPartition) -> ir.Model:
-    """Return the model that the partition's engine gets: weights bound, and plain operators."""
+    """Return the model that the partition's engine gets: weights bound, and what it knows."""
     alone = extract(model, part.nodes, part.needs, part.outputs, f"partition_{part.rank}")
     if alone.functions:
-        alone = inlined(alone)
+        alone = inlined(alone, lambda call: is_taken_whole(call, part.engine))
+        graph = alone.graph
+        nodes = [n for n in graph if not is_constant_node(n) or n.outputs[0].is_graph_output()]
+        if len(nodes) < len(graph):  # the bodies' constants become weights, as all others are
+            needs = dict.fromkeys([*graph.inputs, *needs_of(nodes)])
+            alone = extract(alone, nodes, needs, graph.outputs, graph.name or "")
     strip_control_edges(alone)
     return alone

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from passmgr.errors import OptionError, PassmgrWarning, PlacementError, listing, suggest
 from passmgr.ir import keys
 from passmgr.ir.refusal import Refusal
+from passmgr.ir.source_record import source_of
 from passmgr.ir.structure import all_nodes, matches_op, op_name
 from passmgr.options import Options
 from passmgr.protocols.target import DEFAULT_HOST, Target
@@ -146,6 +147,9 @@ def core_type(node: ir.Node) -> str | None:
 def warn_of_idle_host_ops(model: ir.Model, host_ops: Sequence[str]) -> None:
     """Warn of each forced operator type that the model does not hold."""
     kinds = {op_name(node): node for node in all_nodes(model.graph)} if host_ops else {}
+    calls = source_of(model).calls
+    for domain, name, _ in calls.functions if calls and host_ops else ():
+        kinds[f"{domain}::{name}"] = ir.Node(domain, name, [])
     for op in host_ops:
         if not any(matches_op(node, op) for node in kinds.values()):
             message = f"The host operator {op!r} matches no node of the model.{suggest(op, kinds)}"

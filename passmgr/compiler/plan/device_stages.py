@@ -15,6 +15,7 @@ from passmgr.errors import PassmgrWarning, PlacementError, listing
 from passmgr.ir import keys
 from passmgr.ir.analysis.work import result_bytes, value_bytes
 from passmgr.ir.structure import constant, inner_nodes, reads
+from passmgr.options.fields import without_options
 from passmgr.protocols.target import Target
 
 # How much slower the slowest stage may get for ending between layers. That is worth most where
@@ -52,7 +53,8 @@ def device_owner(targets: Mapping[str, Target], engine: str) -> str | None:
     own = targets[engine]
     other = targets[own.attaches_to or engine]
     # Another engine's streams can run only what that engine's device can load.
-    owner = other if (other.loader or other.name) == (own.loader or engine) else own
+    theirs, ours = (without_options(each.loader or each.name) for each in (other, own))
+    owner = other if theirs == ours else own
     return owner.name if owner.device_spec else None
 
 

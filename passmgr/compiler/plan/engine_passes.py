@@ -1,30 +1,84 @@
 """Running each engine's own passes on its partitions, and placing what they made."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
 from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, needs_of
 from passmgr.compiler.plan.candidates import Candidates
+from passmgr.compiler.plan.cut import cut
+from passmgr.compiler.plan.local_functions import mark_known_calls
 from passmgr.compiler.plan.merger import Merger
 from passmgr.compiler.plan.placement import Placement, place
 from passmgr.errors import PassmgrError, PipelineError, listing
 from passmgr.ir import keys
 from passmgr.ir.analysis.declared_types import infer_types
 from passmgr.ir.copying import extract
+from passmgr.ir.reference.ort_support import Kernels
 from passmgr.ir.refusal import Refusal
-from passmgr.ir.structure import all_graphs, all_nodes, bodies
+from passmgr.ir.structure import all_graphs, all_nodes, bodies, op_name
 from passmgr.pipeline import PassManager
+from passmgr.protocols.engines import Verdict
 from passmgr.protocols.errors import engine_failure
 from passmgr.protocols.instruments import Instrument, PassRun
 from passmgr.protocols.passes import Context
+from passmgr.protocols.support import Support
+from passmgr.protocols.target import Target
+
+_CUT_FURTHER = ("max_partition_nodes", "min_partition_nodes", "split_layers", "pipeline_stages")
+"""The options that would part nodes which the engine could yet get as one."""
 
 
 def run_engine_passes(plan: BoundPlan, ctx: Context) -> Placement | None:
     """Optimise the partitions and merge them back. Return None if no pass changed anything."""
     candidates = plan.placement.candidates
     pipelines = {name: _pipeline(candidates, name) for name in candidates.targets}
+    makers = _run_on_partitions(plan, pipelines, candidates.targets, ctx)
+    return None if makers is None else _place_again(plan.placement, makers)
+
+
+def run_early_passes(model: ir.Model, target: Target, ctx: Context) -> bool:
+    """Run an engine's early passes on all that it may be given, and return whether that changed.
+
+    They see the partitions that it would get if it took every node. So what is pinned elsewhere,
+    forced onto the host or taken by an earlier engine is out of their reach.
+    """
+    willing = Target(engine=target.engine, name=target.name, support=_takes_all)
+    parts = {name: getattr(target, name) for name in ("is_host", "sub_engines", "aliases")}
+    targets = [replace(willing, **parts) if each is target else each for each in ctx.targets]
+    options = ctx.options.replace(**dict.fromkeys(_CUT_FURTHER))
+    plan = cut(place(Candidates(model, targets, options, Support())), "composite")
+    before = {op_name(node) for node in all_nodes(model.graph)}
+    pipelines = {name: PassManager() for name in plan.placement.targets}
+    pipelines[target.name] = PassManager(_steps(target.early_passes))
+    made = _run_on_partitions(plan, pipelines, {target.name: target}, ctx)
+    new = [node for node in made or () if node.domain and op_name(node) not in before]
+    kernels = Kernels(model)
+    for node in (node for node in new if node.op_identifier() not in model.functions):
+        if (lack := kernels.refusal(node)) and Refusal(lack).kind == "operator":
+            raise PipelineError(
+                f"The early passes of {target.name!r} made the {op_name(node)} node {node.name!r}, "
+                "which no other engine could run if that one did not get it. Declare it as a "
+                "passmgr.Operator with a reference, or give the model a function for it."
+            )
+    mark_known_calls(model, new, ctx)
+    return made is not None
+
+
+def _takes_all(model: ir.Model) -> dict[ir.Node, Verdict]:
+    return dict.fromkeys(all_nodes(model.graph), Verdict.yes())
+
+
+def _run_on_partitions(
+    plan: BoundPlan,
+    pipelines: Mapping[str, PassManager],
+    targets: Mapping[str, Target],
+    ctx: Context,
+) -> dict[ir.Node, str] | None:
+    """Return the engine of each node that was merged back, or None if none was."""
+    candidates = plan.placement.candidates
     parts = [
         part
         for part in plan.partitions
@@ -41,7 +95,7 @@ def run_engine_passes(plan: BoundPlan, ctx: Context) -> Placement | None:
             result = pipelines[part.engine].run(
                 alone,
                 options=ctx.options,
-                engines=[candidates.targets[part.engine]],
+                engines=[targets[part.engine]],
                 instruments=[_Boundary(alone), _Relay(ctx)],
             )
         except PassmgrError as error:
@@ -57,7 +111,7 @@ def run_engine_passes(plan: BoundPlan, ctx: Context) -> Placement | None:
     if not merger.finish():
         return None
     infer_types(candidates.model)
-    return _place_again(plan.placement, makers)
+    return makers
 
 
 def _may_merge(part: BoundPartition) -> bool:
@@ -69,12 +123,14 @@ def _may_merge(part: BoundPartition) -> bool:
     )
 
 
-def _pipeline(candidates: Candidates, engine: str) -> PassManager:
-    def steps(passes: str | Iterable[Any]) -> list[Any]:
-        return [PassManager.parse(passes)] if isinstance(passes, str) else list(passes)
+def _steps(passes: str | Iterable[Any]) -> list[Any]:
+    items = [passes] if isinstance(passes, str) else passes
+    return [PassManager.parse(item) if isinstance(item, str) else item for item in items]
 
+
+def _pipeline(candidates: Candidates, engine: str) -> PassManager:
     asked = None if candidates.targets[engine].is_host else candidates.options.engine_passes
-    return PassManager([*steps(candidates.targets[engine].passes or ()), *steps(asked or ())])
+    return PassManager([*_steps(candidates.targets[engine].passes or ()), *_steps(asked or ())])
 
 
 def _place_again(before: Placement, makers: Mapping[ir.Node, str]) -> Placement:

@@ -9,7 +9,7 @@ from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, standalo
 from passmgr.compiler.plan.candidates import Candidates
 from passmgr.compiler.plan.cut import cut, regroup
 from passmgr.compiler.plan.early_sizes import with_sizes_on_host
-from passmgr.compiler.plan.engine_passes import run_engine_passes
+from passmgr.compiler.plan.engine_passes import run_early_passes, run_engine_passes
 from passmgr.compiler.plan.placement import Placement, Unbuildable, place, place_as_asked
 from passmgr.errors import PipelineError, PlacementError
 from passmgr.ir.analysis.declared_types import infer_types
@@ -28,6 +28,23 @@ class RequiredPass(Pass):
 
     level = 0
     required = True
+
+
+class EarlyPasses(Pass):
+    """Run the passes that each engine brings, to fuse what it would refuse in pieces."""
+
+    name = "early-passes"
+    phase = "place"
+    before = ("legalize", "place")
+    level = 0
+    _keeps_products = True
+
+    def run(self, model: ir.Model, ctx: Context) -> bool:
+        changed = False
+        for target in (target for target in ctx.targets if target.early_passes):
+            changed |= repair_value_names(model.graph) | infer_types(model)
+            changed |= run_early_passes(model, target, ctx)
+        return changed
 
 
 class Place(RequiredPass):

@@ -70,7 +70,7 @@ class PluginEngine:
     option_names: ClassVar[tuple[str, ...]] = ("provider", "provider_options", "provider_library")
     name: str = "onnxruntime"
     provider: str
-    provider_library: str | None = None
+    provider_library: str | None = field(default=None, metadata={"saved": False})  # it is code
     provider_options: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -1,7 +1,7 @@
 """ONNX Runtime with any of its execution providers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -44,7 +44,7 @@ class ProviderEngine(Cpu):
     weights_as_inputs: ClassVar[bool] = True
     provider: str | None = None
     provider_options: Mapping[str, Any] | None = None
-    provider_library: str | None = None
+    provider_library: str | None = field(default=None, metadata={"saved": False})  # it is code
 
     @property
     def option_names(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from passmgr.errors import ModelError, PassmgrError, PluginError
 from passmgr.ir.analysis.dims import Symbol
-from passmgr.ir.analysis.facts import UNKNOWN, Fact, is_concrete
+from passmgr.ir.analysis.facts import MAX_CONTENT, UNKNOWN, Fact, is_concrete
 from passmgr.ir.custom.operator import LOCAL, LocalFunction, Operator, operator_of, python_value
 from passmgr.ir.protos import opsets
 from passmgr.ir.structure import all_nodes, bodies, results
@@ -54,6 +54,22 @@ def facts_of(
         Fact(fact.dtype, fact.shape and tuple(size() if d is None else d for d in fact.shape))
         for fact in found
     ]
+
+
+def results_for(operator: Operator, arrays: Sequence[Any], attributes: Any) -> list[Fact]:
+    """Do as `facts_of`, for a node of these inputs and attributes."""
+    from passmgr.ir.analysis.shapes import Shapes  # which imports this module
+
+    values = [None if array is None else ir.Value() for array in arrays]
+    node = ir.node(operator.op_type, values, attributes, domain=operator.domain, name="sample")
+    inputs = [UNKNOWN if array is None else fact_of(array) for array in arrays]
+    return facts_of(operator, node, inputs, Shapes(ir.Graph([], [], nodes=[])))
+
+
+def fact_of(array: Any) -> Fact:
+    """Describe an array as `infer` gets it."""
+    content = array if array.size <= MAX_CONTENT else None
+    return Fact(ir.DataType.from_numpy(array.dtype), array.shape, content)
 
 
 def inferred(operator: Operator, inputs: Sequence[Fact | None], attributes: Any) -> list[Fact]:

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import onnx
@@ -15,6 +15,9 @@ import onnx_ir as ir
 from passmgr.errors import PluginError, listing, suggest
 from passmgr.ir import protos
 from passmgr.plugins import Registry
+
+if TYPE_CHECKING:
+    from passmgr.ir.analysis.facts import Fact
 
 REQUIRED: Any = inspect.Parameter.empty
 LOCAL = "passmgr.operator"
@@ -164,6 +167,12 @@ class Operator:
         count = len(self.function.input) if self.function else sum(map(_is_needed, named)) or 1
         return [random.standard_normal(shape, np.float32) for _ in range(count)], {}
 
+    def results(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list["Fact"]:
+        """Return the type and shape of each result that it gives for these arrays."""
+        from passmgr.ir.custom.inference import results_for  # which imports this module
+
+        return results_for(self, inputs, attributes)
+
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
         make = inspect.Parameter
@@ -189,6 +198,9 @@ class LocalFunction(Operator):
 
     callees: Mapping[ir.OperatorIdentifier, "LocalFunction"]
     takers: frozenset[str] = frozenset()
+
+    def fault(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+        """Reading has checked its calls, and lets them have attributes that it ignores."""
 
     def __repr__(self) -> str:
         """A partition's hash holds this text, so it stands for the body."""
@@ -279,6 +291,11 @@ def declared(node: ir.Node | onnx.NodeProto) -> Operator | None:
     """Return the installed or registered operator of a node, if it has one."""
     domain = protos.plain_domain(node.domain)
     return operators_in(domain).get(node.op_type) if domain else None
+
+
+def is_taken_whole(call: ir.Node, engine: str) -> bool:
+    """Tell whether the engine knows the local function, and so never gets its body."""
+    return engine in getattr(call.meta.get(LOCAL), "takers", ())
 
 
 def operator_of(node: ir.Node) -> Operator | None:

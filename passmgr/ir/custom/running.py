@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from passmgr.errors import EngineError, PluginError, listing
 from passmgr.ir import protos
-from passmgr.ir.analysis.facts import MAX_CONTENT, Fact
-from passmgr.ir.custom.inference import inferred
+from passmgr.ir.analysis.facts import Fact
+from passmgr.ir.custom.inference import fact_of, inferred
 from passmgr.ir.custom.operator import Operator, any_declared, declared, python_value
 
 _NEEDED = "passmgr.numpy_operators"
@@ -278,7 +278,7 @@ def _in_numpy(
         made = operator.call(operator.reference, list(map(_read_only, operands)), attributes)
         made = made if isinstance(made, list | tuple) else [made]
         promised = inferred(
-            operator, [None if x is None else _fact(x) for x in operands], attributes
+            operator, [None if x is None else fact_of(x) for x in operands], attributes
         )
     except Exception as error:
         raise EngineError(f"{where} failed: {type(error).__name__}: {error}") from error
@@ -297,11 +297,6 @@ def _read_only(array: Any) -> Any:
         array = np.asarray(array).view()
         array.flags.writeable = False
     return array
-
-
-def _fact(array: Any) -> Fact:
-    content = array if array.size <= MAX_CONTENT else None
-    return Fact(ir.DataType.from_numpy(array.dtype), array.shape, content)
 
 
 def _fits(array: Any, fact: Fact) -> bool:

@@ -10,7 +10,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import onnx
 import onnx_ir as ir
 
 from passmgr.ir.copying import MODEL_FIELDS
+from passmgr.ir.custom.operator import Operator, registered
 from passmgr.ir.io.streaming import DiskTensor
 from passmgr.ir.io.tensors import wrap
 from passmgr.ir.writing import collector_paused
@@ -29,6 +30,7 @@ _pickling = threading.Lock()
 
 Definitions = dict[tuple[str, str], object]
 """The classes and functions that a pickle names, by module and name."""
+_received: list[Operator] = []
 
 
 def pack_engine(engine: object) -> tuple[bytes, Definitions]:
@@ -62,6 +64,19 @@ def pack_engine(engine: object) -> tuple[bytes, Definitions]:
             for module in unreachable:
                 cloudpickle.unregister_pickle_by_value(module)
     return file.getvalue(), named
+
+
+def pack_operators(domains: Container[str] | None = None) -> bytes:
+    """Pickle the operators that only this process has declared, or those of some domains."""
+    wanted = [each for each in registered() if domains is None or each.domain in domains]
+    return pack_engine(wanted)[0] if wanted else b""
+
+
+def unpack_operators(content: bytes) -> None:
+    """Declare what `pack_operators` sent, in place of what was sent before."""
+    while _received:
+        _received.pop().unregister()
+    _received.extend(each.register() for each in (pickle.loads(content) if content else ()))
 
 
 def _new_lock(is_reentrant: bool) -> object:

@@ -23,7 +23,7 @@ from passmgr.errors import EngineError, PassmgrWarning
 from passmgr.ir.structure import all_nodes
 from passmgr.protocols.engines import Verdict, call_compile
 from passmgr.protocols.errors import EngineUnavailable, message_of, portable
-from passmgr.protocols.isolation.transfer import unpack_model
+from passmgr.protocols.isolation.transfer import unpack_model, unpack_operators
 
 STARTED = "started"
 _IDLE_SECONDS = 300
@@ -48,6 +48,7 @@ class Call(NamedTuple):
     environment: dict[str, str]
     import_path: list[str]
     task: bytes | None = None
+    operators: bytes = b""
 
 
 class Reply(NamedTuple):
@@ -86,6 +87,7 @@ def _answer(call: Call, connection: Connection) -> Reply:
         warnings.simplefilter("always")  # the parent's filters decide
         try:
             _follow(call)
+            unpack_operators(call.operators)
             engine, model = _engine(call.number, call.engine), unpack_model(call.model, fetch)
             connection.send(STARTED)
             if call.task is not None:
