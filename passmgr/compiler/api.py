@@ -22,6 +22,7 @@ def compile(
     host_ops: Iterable[str] | None = None,
     options: Options | Mapping[str, Any] | None = None,
     *,
+    passes: Iterable[Any] = (),
     instruments: Iterable[Instrument] = (),
     watch: Iterable[str] | None = None,
     executor: Executor | None = None,
@@ -31,10 +32,12 @@ def compile(
 
     Args:
         model: A path, an ``onnx.ModelProto`` or an ``onnx_ir.Model``. It is never modified.
-        engines: Names, TOML files or objects, by priority. By default ``ascend-sim``, which is
-            simulated, and then ``cpu``.
+        engines: Names with any ``{options}``, TOML files or objects, by priority. By default
+            ``ascend-sim``, which is simulated, and then ``cpu``.
         host_ops: Operator types to keep on the CPU. A bare type matches in any domain.
         options: By name, GE key or ATC flag.
+        passes: Added to the pipeline, each in its phase: passes, or text such as ``a{key=1},b``.
+            One that the pipeline has already takes its place.
         instruments: Hooks that watch the pipeline.
         watch: Inner values that the compiled model's `watch` may then hand to a callback.
         executor: Runs the compile jobs, as a process pool does. It is left open.
@@ -51,7 +54,10 @@ def compile(
         options = options.replace(watch=[watch] if isinstance(watch, str) else [*watch])
     if verify_inputs is not None and not options.given("verify_engines"):
         options = options.replace(verify_engines=True)
-    session, read = Session.of(options, engines, executor=executor), read_model(model)
+    session, read = (
+        Session.of(options, engines, executor=executor, passes=passes),
+        read_model(model),
+    )
     if verify_inputs is not None:
         give_inputs(read, verify_inputs)
     return session.compile(read, model, instruments)
@@ -61,6 +67,7 @@ def optimize(
     model: ModelSource,
     pipeline: str | PassManager | Iterable[Any] | None = None,
     *,
+    passes: Iterable[Any] = (),
     engines: Iterable[EngineSource] | None = None,
     host_ops: Iterable[str] | None = None,
     options: Options | Mapping[str, Any] | None = None,
@@ -71,6 +78,7 @@ def optimize(
     Args:
         model: A path, a ModelProto or an ir.Model. It is never modified.
         pipeline: Runs in place of the standard passes: text, a manager, or a list of passes.
+        passes: Added to the pipeline, as for `compile`.
         engines: What the model is meant for, by priority: names, TOML files or objects.
         host_ops: Operator types that stay on the CPU, and so are never fused away.
         options: Gives the optimisation level and the switches, among others.
@@ -88,7 +96,7 @@ def optimize(
         pipeline = PassManager.parse(pipeline)
     elif pipeline is not None and not isinstance(pipeline, PassManager):
         pipeline = PassManager(pipeline if isinstance(pipeline, Iterable) else [pipeline])
-    session = Session.of(options, engines, until="cleanup", custom=pipeline)
+    session = Session.of(options, engines, until="cleanup", custom=pipeline, passes=passes)
     copy = read_model(model)
     refuse_dump(copy)
     return session.run(copy, guarded(instruments, model)).model

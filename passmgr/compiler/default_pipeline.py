@@ -1,15 +1,15 @@
 """The one place where a pipeline is assembled: named phases, filled by the options."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from passmgr.errors import OptionError, PassmgrWarning, PipelineError, suggest
 from passmgr.options import Options
+from passmgr.options.fields import without_options, write_value
 from passmgr.pipeline import PassManager
 from passmgr.pipeline.catalog import Catalog
-from passmgr.pipeline.fields import write_value
-from passmgr.pipeline.steps import Step, passes_of, regrouped
+from passmgr.pipeline.steps import Step, as_steps, passes_of, regrouped
 from passmgr.pipeline.text import parse_steps
 from passmgr.protocols.passes import Pass
 
@@ -27,9 +27,16 @@ STANDARD: dict[str, str] = {
 
 OPTIMISATION_PHASES = ("canonicalize", "simplify", "fuse", "cleanup")
 _BUILT_IN = {
-    "prepare": ("set-attributes", "freeze-weights", "fix-shapes", "fix-cache", "watch"),
+    "prepare": (
+        "set-attributes",
+        "freeze-weights",
+        "fix-shapes",
+        "fix-cache",
+        "watch",
+        "keep-functions",
+    ),
     **dict.fromkeys(OPTIMISATION_PHASES, ()),
-    "place": ("legalize", "precision", "mark-dumps", "mark-gears", "place"),
+    "place": ("early-passes", "legalize", "precision", "mark-dumps", "mark-gears", "place"),
     "partition": ("partition",),
     "engine-passes": ("engine-passes",),
     "compile": ("check-gears", "schedule", "compile", "package"),
@@ -54,6 +61,7 @@ def default_pipeline(
     optimise: bool = True,
     until: str = "compile",
     custom: PassManager | None = None,
+    passes: Any = (),
     folder: str | None = None,
     expose: bool = False,
     engines_named: bool = False,
@@ -67,6 +75,7 @@ def default_pipeline(
             by name still runs.
         until: The last phase.
         custom: Stands for the option `pipeline`, and may hold passes that are not installed.
+        passes: Passes or their text, to add as `enable_passes` does, but in this order.
         folder: Where the compiled model goes.
         expose: Have every inner value leave its partition, as for dumps.
         engines_named: The caller has engines, as if the option named them. A pipeline that only
@@ -80,7 +89,11 @@ def default_pipeline(
     if until not in PHASES:
         raise PipelineError(f"There is no phase {until!r}. The phases are {', '.join(PHASES)}.")
     wanted = PHASES[: PHASES.index(until) + 1]
-    switches = _checked_switches(options, Catalog(custom.passes if custom else ()))
+    catalog = Catalog(custom.passes if custom else ())
+    switches, given = _checked_switches(options, catalog), _given(options, passes, catalog)
+    for name in (pass_.name for pass_ in passes_of(given)):
+        if not switches.setdefault(name, True):
+            raise OptionError(f"The pass {name!r} is given, and also switched off. Drop one.")
 
     phases: dict[str, list[Step]] = {phase: [] for phase in PHASES}
     if custom is None and options.pipeline is not None:
@@ -106,7 +119,11 @@ def default_pipeline(
         else:
             phases["cleanup"] += _built_in("legalize")
     enabled = [name for name, on in switches.items() if on]
-    added = [_enabled(name) for name in enabled if name not in {*present, *_REQUIRED}]
+    own, added = {pass_.name for pass_ in passes_of(given)}, list[Step]()
+    added += (_enabled(name) for name in sorted({*enabled} - {*present, *_REQUIRED, *own}))
+    known = {*present, *_REQUIRED}
+    in_place = {s.name: s for s in reversed(given) if isinstance(s, Pass) and s.name in known}
+    added += (step for step in given if not any(step is other for other in in_place.values()))
     # An enabled pass may order itself against any required one, even past the last phase.
     needed = [name for name in _REQUIRED if added or _PHASE_OF[name] in wanted]
     for name in (
@@ -115,6 +132,7 @@ def default_pipeline(
     ):
         if name not in present:
             _insert(name, phases[_PHASE_OF[name]])
+    phases = {phase: _replaced(steps, in_place) for phase, steps in phases.items()}
     if added:
         from passmgr.pipeline.ordering import arrange
 
@@ -158,6 +176,8 @@ def _asked_for(
         warnings.warn(message, PassmgrWarning, stacklevel=3)
     # Only the engines can tell whether a node must be raised, so the pass is there to ask them.
     asked["precision"] |= optimise and "place" in wanted and switches.get("precision", True)
+    for name in ("keep-functions", "early-passes"):  # which do nothing for most engines
+        asked[name] = optimise and "place" in wanted and switches.get(name, True)
     asked["mark-gears"] = asked["check-gears"] = runs and bool(options.dynamic_dims)
     return [name for name in asked if asked[name] and name not in present]
 
@@ -177,7 +197,7 @@ def _built_in(text: str) -> list[Step]:
     return parse_steps(text, Catalog(prefer_built_in=True))
 
 
-def _checked_switches(options: Options, catalog: Catalog) -> Mapping[str, bool]:
+def _checked_switches(options: Options, catalog: Catalog) -> dict[str, bool]:
     for name, on in options.pass_switches.items():
         if not catalog.has(name):
             hint = suggest(name, catalog.names(name)) or " `passmgr list passes` shows them."
@@ -196,6 +216,23 @@ def _cannot_switch_off(name: str) -> OptionError:
 
 def _enabled(name: str) -> Pass:
     return next(passes_of(parse_steps(name, Catalog())))
+
+
+def _given(options: Options, passes: Any, catalog: Catalog) -> list[Step]:
+    """Return the passes that are enabled with options, and then those of the argument."""
+    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
+    items = [text for text in options.enable_passes if text != without_options(text)]
+    items += passes if is_list else [] if passes is None else [passes]
+    read = (parse_steps(i, catalog) if isinstance(i, str) else as_steps([i]) for i in items)
+    return [step for steps in read for step in steps]
+
+
+def _replaced(steps: Sequence[Step], passes: Mapping[str, Pass]) -> list[Step]:
+    """Put each of the passes in the place of those of its name."""
+    return [
+        passes.get(s.name, s) if isinstance(s, Pass) else regrouped(s, _replaced(s.steps, passes))
+        for s in steps
+    ]
 
 
 def _spread(steps: Sequence[Step], phases: dict[str, list[Step]]) -> None:

@@ -358,6 +358,8 @@ class Editor:
         result = ir.Value(name=self._value_names.fresh(f"{name}_output"))
         converted = ir.convenience.convert_attributes(attributes or {})
         node = ir.Node(domain, op_type, inputs, converted, outputs=[result], name=name)
+        if domain:
+            self.model.opset_imports.setdefault(domain, 1)
         _graph_of(before).insert_before(before, node)
         self._added.add(node)
         return node

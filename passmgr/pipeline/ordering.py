@@ -8,8 +8,8 @@ from typing import cast
 import networkx as nx
 
 from passmgr.errors import PassmgrWarning, PipelineError, suggest
+from passmgr.options.fields import fields_of
 from passmgr.pipeline.failures import describe_pass
-from passmgr.pipeline.fields import fields_of
 from passmgr.pipeline.steps import Step, passes_of
 from passmgr.pipeline.text import format_steps
 from passmgr.plugins import PASSES
@@ -18,18 +18,19 @@ from passmgr.protocols.passes import Pass
 Edge = tuple[int, int]
 
 
-def arrange(phases: Mapping[str, Sequence[Step]], added: Sequence[Pass]) -> dict[str, list[Step]]:
+def arrange(phases: Mapping[str, Sequence[Step]], added: Sequence[Step]) -> dict[str, list[Step]]:
     """Return the phases, with each added pass as late in its own as its wishes allow.
 
     A wish about a pass that runs several times holds for all its runs if it can, else for those
     in the asker's phase, and else for one. A wish about a pass in a group means the whole group.
+    Added steps keep their order where they can, and a group has the wishes of its first pass.
     A pass that declares no phase gets the nearest to the default that its wishes allow.
 
     Raises:
         PipelineError: The wishes contradict each other. The message gives the cycle.
     """
     order = _Order(phases)
-    askers = {order.add(pass_): pass_ for pass_ in sorted(added, key=lambda pass_: pass_.name)}
+    askers = {order.add(step): next(passes_of([step])) for step in added}
     tighter: list[list[Edge]] = []
     wanted = {number: _declared_phase(pass_) or Pass.phase for number, pass_ in askers.items()}
     for number, pass_ in askers.items():

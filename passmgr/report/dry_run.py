@@ -1,9 +1,9 @@
 """One run of the pipeline as far as the plan, with all that explaining it needs."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -115,6 +115,7 @@ class DryRun:
 
     Attributes:
         read: Returns the model as it was read, afresh.
+        passes: Those that the caller added to the pipeline.
     """
 
     session: Session
@@ -123,6 +124,7 @@ class DryRun:
     plan: BoundPlan
     history: History
     remarks: Sequence[Remark]
+    passes: Iterable[Any] = ()
 
 
 def dry_run(
@@ -130,13 +132,15 @@ def dry_run(
     options: Options,
     engines: Iterable[EngineSource] | None = None,
     instruments: Iterable[Instrument] = (),
+    passes: Iterable[Any] = (),
 ) -> DryRun:
     """Read a model or a GE dump and plan it, as `compile` would."""
     read, history = functools.partial(read_model, source), History()
-    session, model = Session.of(options, engines, until="engine-passes"), read()
+    passes = list(passes) if isinstance(passes, Iterator) else passes
+    session, model = Session.of(options, engines, until="engine-passes", passes=passes), read()
     session = for_dump(session, model, engines_given=engines is not None)
     result = session.run(model, [*guarded(instruments, source), history])
-    return DryRun(session, read, model, result.product(BoundPlan), history, result.remarks)
+    return DryRun(session, read, model, result.product(BoundPlan), history, result.remarks, passes)
 
 
 def for_dump(session: Session, model: ir.Model, *, engines_given: bool = False) -> Session:

@@ -141,10 +141,12 @@ def explain(
     engines: Iterable[EngineSource] | None = None,
     host_ops: Iterable[str] | None = None,
     options: Options | Mapping[str, Any] | None = None,
+    *,
+    passes: Iterable[Any] = (),
 ) -> Explanation:
     """Optimise, place and cut a model or a GE dump as `compile` would, and compile nothing.
 
     The arguments are those of `compile`.
     """
-    run = dry_run(model, options_of_call(options, host_ops), engines)
+    run = dry_run(model, options_of_call(options, host_ops), engines, passes=passes)
     return Explanation(run, Path(model).name if isinstance(model, str | os.PathLike) else None)

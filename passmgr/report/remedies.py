@@ -116,7 +116,7 @@ def _plan_with(run: DryRun, changed: dict[str, Any]) -> BoundPlan | None:
         try:
             options = session.options.replace(**changed)
             targets = resolve([target.engine for target in session.targets], options)
-            pipeline = default_pipeline(options, until="engine-passes")
+            pipeline = default_pipeline(options, until="engine-passes", passes=run.passes)
             other = replace(session, options=options, targets=targets, pipeline=pipeline)
             return other.run(run.read()).product(BoundPlan)
         except PassmgrError:

@@ -16,6 +16,7 @@ from passmgr.ir.analysis.facts import MAX_CONTENT, UNKNOWN, Fact
 from passmgr.ir.analysis.ranges import RANGE, Range, range_of_tensor, range_of_type, result_ranges
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.copying import probe_model
+from passmgr.ir.custom.operator import declared
 from passmgr.ir.evaluation import Evaluator, bytes_of, estimate
 from passmgr.ir.protos import schema_of
 from passmgr.ir.refusal import Refusal
@@ -265,7 +266,7 @@ class Goals:
     def _misfit(self, goal: Goal) -> Refusal | None:
         node = goal.node
         if node.domain:
-            is_there = node.domain in self.opsets
+            is_there = node.domain in self.opsets or declared(node)
             return None if is_there else Refusal(f"the model has no {node.domain}", "operator")
         schema = schema_of("", node.op_type, self.opset)
         if schema is None or schema.since_version != node.version or schema.deprecated:
@@ -302,7 +303,7 @@ def side_by_side(goals: Sequence[Goal], opsets: Mapping[str, int]) -> ir.Model:
         nodes.append(
             ir.Node(like.domain, like.op_type, inputs, settings, outputs=outputs, name=name)
         )
-    return probe_model(nodes, opsets)
+    return probe_model(nodes, {node.domain: 1 for node in nodes if node.domain} | dict(opsets))
 
 
 _FLOAT = ir.DataType.FLOAT

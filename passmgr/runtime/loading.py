@@ -88,7 +88,7 @@ def _add_installed(
     for record in manifest.engines:
         if record.name in used and record.name not in found:
             try:
-                found[record.name] = installed_target(record.loader, options)
+                found[record.name] = installed_target(record.loader, options, is_stored=True)
             except PluginError as error:
                 raise ArtifactError(
                     f"{folder} needs the engine {record.loader!r}. Install it, or pass it as "

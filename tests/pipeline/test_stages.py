@@ -4,7 +4,7 @@ from passmgr.compiler import default_pipeline as stages
 from passmgr.compiler.default_pipeline import default_pipeline
 from passmgr.errors import OptionError, PassmgrWarning, PipelineError
 
-LOWERING = ",legalize,precision,place,partition,engine-passes,schedule,compile,package"
+LOWERING = ",early-passes,legalize,precision,place,partition,engine-passes,schedule,compile,package"
 PLUGINS = {
     **dict.fromkeys(("a", "b", "c", "d", "plain"), ""),
     "e": "level = 2",
@@ -41,7 +41,9 @@ def optimising(**options):
 
 
 def test_the_stages_in_order():
-    assert str(default_pipeline()) == "set-attributes,a,b,repeat(c,d),repeat(e),d" + LOWERING
+    assert str(default_pipeline()) == (
+        "set-attributes,keep-functions,a,b,repeat(c,d),repeat(e),d" + LOWERING
+    )
     bare = default_pipeline(optimise=False, until="partition")
     assert str(bare) == "set-attributes,place,partition"
 
@@ -112,10 +114,10 @@ def test_a_wish_about_a_pass_that_is_not_installed_warns():
 def test_a_pipeline_of_the_users_replaces_the_optimisation_stages():
     assert str(
         default_pipeline({"pipeline": "e,a", "opt_level": 0})
-    ) == "set-attributes,e,a" + LOWERING.removeprefix(",legalize")
+    ) == "set-attributes,keep-functions,e,a" + LOWERING.replace(",legalize", "")
 
 
 def test_a_printed_pipeline_can_be_pasted_back():
     edited = str(default_pipeline()).replace("place,", "place,plain,")
     assert str(default_pipeline({"pipeline": edited})) == edited
-    assert optimising(pipeline=str(default_pipeline())) == optimising()
+    assert optimising(pipeline=str(default_pipeline())) == "keep-functions," + optimising()

@@ -24,6 +24,7 @@ from passmgr.protocols.passes import Context
 from passmgr.protocols.support import Support
 from passmgr.protocols.target import Target
 from passmgr.rules.applying import Applier
+from passmgr.rules.references import reference_rules
 from passmgr.rules.rule import Rule, installed_rules
 from passmgr.sdk._rewriter import Rewriter
 
@@ -62,7 +63,8 @@ class Workspace:
     @functools.cached_property
     def rules(self) -> Sequence[Rule]:
         """Those that the optimisation level allows."""
-        return installed_rules(self.ctx.options.optimisation_level)
+        installed = installed_rules(self.ctx.options.optimisation_level)
+        return [*installed, *reference_rules(self.model)]
 
     def nodes(self) -> Iterator[ir.Node]:
         """Yield the nodes that are placed one by one."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, data_read
+from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, data_read, refuse_untyped
 from passmgr.compiler.plan.device_stages import device_owner
 from passmgr.compiler.plan.export import manifest_of
 from passmgr.compiler.plan.passes import RequiredPass, current_plan
@@ -225,7 +225,8 @@ class Schedule(RequiredPass):
 
     def run(self, model: ir.Model, ctx: Context) -> bool:
         changed = make_value_names_unique(model.graph)
-        scheduled = schedule(model, current_plan(ctx), ctx.options)
+        refuse_untyped(plan := current_plan(ctx))
+        scheduled = schedule(model, plan, ctx.options)
         ctx.count("tasks", len(scheduled.program.tasks))
         ctx.publish(scheduled)
         return changed
