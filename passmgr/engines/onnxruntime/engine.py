@@ -1,6 +1,7 @@
 """Compiling and running a partition with ONNX Runtime, for the engines that compute with it."""
 
 import functools
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -75,8 +76,9 @@ class OnnxRuntimeEngine:
         weights: Mapping[str, ir.TensorProtocol],
     ) -> None:
         """Make the weights constants again, which ONNX Runtime packs once and not on each run."""
-        shutil.copytree(compiled, out, dirs_exist_ok=True, copy_function=shutil.copy)
-        proto = read_partition(out)
+        if os.listdir(compiled) != [_FILE]:  # noqa: PTH208 (a subclass may add files)
+            shutil.copytree(compiled, out, dirs_exist_ok=True, copy_function=shutil.copy)
+        proto = read_partition(compiled)
         rename(proto, nodes, values)
         bind(proto, weights, weights_folder(out))
         (out / _FILE).write_bytes(proto.SerializeToString())

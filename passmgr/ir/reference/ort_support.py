@@ -25,6 +25,8 @@ _WIDER = {
     _T.BFLOAT16: _T.FLOAT,
     **dict.fromkeys((_T.INT8, _T.UINT8, _T.INT16, _T.UINT16), _T.INT32),
 }
+_PLAIN_ATTRIBUTES = {ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "STRING")}
+_MOST_KEPT = 4096
 _NO_KERNEL = "has no kernel"
 _ILL_TYPED = "does not take these types for"
 
@@ -36,6 +38,9 @@ class _Answer(NamedTuple):
     widened: bool = False
     sized: tuple[int, ...] = ()
     """The inputs from whose sizes it builds the operator's function body."""
+
+
+_answers: dict[object, _Answer] = {}
 
 
 class Kernels:
@@ -83,8 +88,21 @@ class Kernels:
         if self._has_only_a_body(node):
             kind = kind, *(_sizes(v.shape) if v and v.shape else None for v in node.inputs)
         if kind not in self._known:
-            self._known[kind] = self._find(node)
+            self._known[kind] = self._recall(node, kind)
         return self._known[kind]
+
+    def _recall(self, node: ir.Node, kind: object) -> _Answer:
+        """Each partition is a model of its own, and asks about the same few kinds of node."""
+        attributes = node.attributes.data.values()
+        if node.domain or any(each.type not in _PLAIN_ATTRIBUTES for each in attributes):
+            return self._find(node)
+        settings = repr([(each.name, each.value) for each in attributes])
+        key = kind, settings, self._model.ir_version, self._model.opset_imports.get("")
+        if (answer := _answers.get(key)) is None:
+            if len(_answers) >= _MOST_KEPT:
+                _answers.clear()
+            answer = _answers[key] = self._find(node)
+        return answer
 
     def _find(self, node: ir.Node) -> _Answer:
         if is_constant_node(node) or (not node.domain and bodies(node)):
@@ -151,7 +169,7 @@ def _sizes(shape: ir.Shape) -> tuple[int | None, ...]:
     return tuple(dim if isinstance(dim, int) else None for dim in shape)
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_KEPT)
 def _fault(probe: bytes) -> str | None:
     try:
         Session(onnx.ModelProto.FromString(probe), ONE_THREAD)
