@@ -1,10 +1,12 @@
 """The one driver: options, targets and a pipeline, run on a model once for each build."""
 
+import gc
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,8 @@ from passmgr.pipeline import Instrument, PassManager, RunResult, Verify
 from passmgr.protocols.instruments import PassRun
 from passmgr.protocols.target import Target
 from passmgr.runtime.compiled import CompiledModel
+
+_NEVER = 2**30
 
 
 class Tally(Instrument):
@@ -89,13 +93,14 @@ class Session:
     def run(self, model: ir.Model, instruments: Iterable[Instrument] = ()) -> RunResult:
         """Run the pipeline on a model that was read, editing it."""
         warn_of_idle_host_ops(model, self.options.host_ops)
-        return self.pipeline.run(
-            model,
-            options=self.options,
-            engines=self.targets,
-            instruments=instruments,
-            executor=self.executor,
-        )
+        with _without_full_collections():
+            return self.pipeline.run(
+                model,
+                options=self.options,
+                engines=self.targets,
+                instruments=instruments,
+                executor=self.executor,
+            )
 
     def compile(
         self, model: ir.Model, source: ModelSource, instruments: Iterable[Instrument] = ()
@@ -162,6 +167,18 @@ class Session:
             )
             model_cache.store(key.text, compiled, account, options)
         return compiled
+
+
+@contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """Each would walk the whole model, and all else in the process. Young garbage still goes."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        if old != _NEVER:  # or, among threads, the last to arrive could leave it so for good
+            gc.set_threshold(young, middle, old)
 
 
 def _check_workers(options: Options, executor: Executor | None) -> None:

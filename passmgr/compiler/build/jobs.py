@@ -87,5 +87,8 @@ def compile_one(target: Target, job: Job, build: BuildContext | None = None) -> 
 
 def empty(folder: Path) -> None:
     """Make the folder an empty one."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(exist_ok=True)
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)

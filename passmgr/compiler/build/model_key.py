@@ -24,6 +24,7 @@ from passmgr.compiler.build.failure_cache import failures_folder
 from passmgr.errors import ModelError
 from passmgr.files import file_hash, stamp
 from passmgr.ir.analysis.signatures import digest
+from passmgr.ir.custom.operator import registered
 from passmgr.ir.io.weights import map_data_file
 from passmgr.options import Options
 from passmgr.options.table import OPTIONS
@@ -62,6 +63,8 @@ class ModelKey:
     def __init__(
         self, source: object, options: Options, targets: Sequence[Target], pipeline: PassManager
     ) -> None:
+        if registered():
+            raise Unkeyable("operators are registered from Python")
         self.data_files: set[Path] = set()
         self._stamps: dict[Path, object] = {}
         self._packages = {point.module.partition(".")[0] for _, point in entry_points()}

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from passmgr import cleanup
@@ -85,9 +86,10 @@ def _fill(unfinished: Unfinished, model: ir.Model, scheduled: Scheduled) -> Mani
     plan, manifest, program, constants = scheduled
     folder, weights = unfinished.folder, unfinished.folder / WEIGHTS
 
-    def keep(name: str, kept: ir.Model) -> None:
+    def keep(name: str, kept: ir.Model) -> onnx.ModelProto:
         proto = store_weights(kept, weights, f"{WEIGHTS}/")
         (folder / name).write_bytes(proto.SerializeToString())
+        return proto
 
     write_program(folder, program)
     if constants:
@@ -96,12 +98,12 @@ def _fill(unfinished: Unfinished, model: ir.Model, scheduled: Scheduled) -> Mani
         kept.graph.name, kept.opset_imports[""] = "kept", model.opset_imports[""]
         kept.ir_version = max(model.ir_version, 4)
         keep(CONSTANTS, kept)
-    if program.symbolic:
-        (folder / SKELETON).write_bytes(skeleton_bytes(model))
     interface = interface_of(model)
     notes.leave(model, notes.Workload(flops=plan.flops))
     interface.metadata_props.update(notes.carried(model))
     keep(INTERFACE, interface)
-    if is_stored(model, weights):  # for --check, but never at the price of a second copy
-        keep(UNCUT, model)
+    # For --check, but never at the price of a second copy.
+    uncut = keep(UNCUT, model) if is_stored(model, weights) else None
+    if program.symbolic:
+        (folder / SKELETON).write_bytes(skeleton_bytes(model, uncut))
     return seal(folder, manifest.model_copy(update={"compilers": unfinished.compilers}), weights)

@@ -48,6 +48,7 @@ class Unit:
     error: Exception | None = None
     rank: int | None = None
     version: str | None = None
+    is_placed: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,10 @@ class Units:
         self._count("written")
         unit, out = share.unit, partition_folder(self._folder, rank)
         compiled = partition_folder(unit.folder, 0)
-        if (unit.folder / WEIGHTS).is_dir():
+        if not unit.is_placed and (unit.folder / WEIGHTS).is_dir():
             for file in list((unit.folder / WEIGHTS).iterdir()):
                 file.replace(self._folder / WEIGHTS / file.name)
+        unit.is_placed = True
         if target.link is None and unit.rank is None:
             unit.rank = rank
             compiled.rename(out)

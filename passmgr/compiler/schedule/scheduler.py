@@ -76,7 +76,7 @@ def build_program(
         )
         ordering = Ordering(tasks)
         ordering.check()
-        known = known_buffers(model, draft.slots, tasks)
+        known = known_buffers(model, draft.slots, tasks, as_typed=is_symbolic)
         return replace(program, layout=lay_out(program, ordering, known, options))
 
     caps = _stream_caps(devices, options)

@@ -11,7 +11,6 @@ from passmgr.ir.analysis.attributes import attribute
 from passmgr.ir.analysis.dims import Dim, TooComplex
 from passmgr.ir.analysis.facts import Fact, is_concrete, operand
 from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.copying import copy_model
 
 Key: TypeAlias = str | tuple[str, int]
 """A dimension's name or, if it has none, its input and axis."""
@@ -63,17 +62,19 @@ class _Search:
         model: ir.Model,
         shapes_with: Callable[[Mapping[Key, int]], Mapping[str, Sequence[int]]],
     ) -> None:
-        self._model, self._shapes_with = copy_model(model), shapes_with
+        self._model, self._shapes_with = model, shapes_with
         self._nodes = list(self._model.graph)
         self._shapes = Shapes.of(self._model)
         self._visits = -len(self._nodes)
 
     def _resize(self, sizes: Mapping[Key, int]) -> None:
         shapes = self._shapes_with(sizes)
-        for value in self._model.graph.inputs:
-            if value.name and value.name in shapes:
-                value.shape = ir.Shape(shapes[value.name])
         self._shapes = Shapes(self._model.graph, overridable=False)
+        for value in self._model.graph.inputs:
+            is_plain = isinstance(value.type, ir.TensorType) and value.const_value is None
+            if is_plain and value.name in shapes:
+                fact = Fact(value.dtype, tuple(shapes[value.name or ""]))
+                self._shapes.assume(value, fact)
 
     def _pairs(self, place: int) -> list[tuple[Dim, Dim]] | None:
         node = self._nodes[place]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Literal
@@ -60,13 +61,15 @@ class Manifest(Record):
 
 def seal(folder: Path, manifest: Manifest, hashed: Path) -> Manifest:
     """Write the manifest, listing the folder's files. Those in `hashed` are named by their hash."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = {
-        path.relative_to(folder).as_posix(): path.name if path.parent == hashed else file_hash(path)
-        for path in paths
-    }
-    manifest = manifest.model_copy(update={"files": files})
-    (folder / FILE).write_text(json.dumps(FORMAT.wrap(manifest.model_dump()), indent=1))
+    files = {}
+    for root, _, names in os.walk(folder):  # pathlib would take longer than the hashing
+        inner = Path(root).relative_to(folder).parts
+        for name in names:
+            is_hash = root == os.fspath(hashed)
+            files[*inner, name] = name if is_hash else file_hash(f"{root}/{name}")
+    listed = {"/".join(parts): files[parts] for parts in sorted(files)}
+    manifest = manifest.model_copy(update={"files": listed})
+    (folder / FILE).write_text(json.dumps(FORMAT.wrap(manifest.model_dump())))
     return manifest
 
 

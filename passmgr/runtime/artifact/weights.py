@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -12,6 +13,7 @@ from passmgr.ir.io.sparse import stored_form
 from passmgr.ir.io.streaming import digest, known_digest, write_raw
 from passmgr.ir.io.tensors import Location, held_tensors, holds_weight
 from passmgr.ir.writing import to_proto
+from passmgr.threads import WORTH_A_THREAD, spread
 
 PARTITIONS = "partitions"
 WEIGHTS = "weights"
@@ -31,11 +33,22 @@ def store_weights(model: ir.Model, folder: Path, prefix: str = "") -> onnx.Model
         prefix: What goes before a file's name in the references.
     """
     folder.mkdir(exist_ok=True)
+    large = [tensor for _, tensor in held_tensors(model.graph) if _is_worth_a_thread(tensor)]
+    names = dict(zip(map(id, large), spread(lambda t: store_weight(t, folder), large), strict=True))
 
     def locate(tensor: ir.TensorProtocol) -> Location | None:
-        return Location(prefix + store_weight(tensor, folder)) if holds_weight(tensor) else None
+        if not holds_weight(tensor):
+            return None
+        return Location(prefix + (names.get(id(tensor)) or store_weight(tensor, folder)))
 
     return to_proto(model, locate)
+
+
+def _is_worth_a_thread(tensor: ir.TensorProtocol) -> bool:
+    """One that is not laid out as it is written takes a large buffer, so those go one by one."""
+    raw = getattr(tensor, "raw", None)
+    is_laid_out = isinstance(raw, np.ndarray) and raw.flags.c_contiguous
+    return is_laid_out and tensor.nbytes > WORTH_A_THREAD and holds_weight(tensor)
 
 
 def store_weight(tensor: ir.TensorProtocol, folder: Path) -> str:

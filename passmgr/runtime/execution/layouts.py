@@ -9,7 +9,7 @@ from passmgr.options import Options
 from passmgr.runtime.program.happens_before import Ordering
 from passmgr.runtime.program.layout import arena_limit, lay_out
 from passmgr.runtime.program.sizes import Skeleton
-from passmgr.runtime.program.tasks import SKELETON, Layout, TaskProgram
+from passmgr.runtime.program.tasks import SKELETON, Launch, Layout, TaskProgram
 
 Shapes = Mapping[str, tuple[int, ...] | None]
 
@@ -28,6 +28,9 @@ class LayoutCache:
         self._cache: OrderedDict[Hashable, Layout | None] = OrderedDict()
         self._lock = threading.Lock()
         self._misses = 0
+        # One launch has all its buffers at once, so a plan saves no memory, only later runs' time.
+        launches = sum(isinstance(task, Launch) for task in program.tasks)
+        self._may_wait = program.symbolic and launches == 1
         nothing = (0,) * len(program.layout.arenas)
         self._pool_only = Layout({}, nothing, nothing)
         limits = [arena_limit(device, options) for device in program.devices]
@@ -45,7 +48,7 @@ class LayoutCache:
             layout = self._cache.get(key)
             self._misses = self._misses + 1 if is_new else 0
             self._keep(key, layout)
-            if layout is None and self._misses > _PATIENCE:
+            if layout is None and (self._misses > _PATIENCE or (is_new and self._may_wait)):
                 return self._pool_only
         if layout is None:
             layout = self.plan(shapes, given, outliving)

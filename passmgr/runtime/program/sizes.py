@@ -11,21 +11,26 @@ import onnx_ir as ir
 from passmgr.ir.analysis.facts import MAX_CONTENT, is_concrete
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.io import maps
-from passmgr.ir.io.tensors import Location
+from passmgr.ir.io.sparse import stored_form
+from passmgr.ir.io.streaming import digest
+from passmgr.ir.io.tensors import Location, held_tensors, holds_weight, location_of, point_at
 from passmgr.ir.names import defined_values
-from passmgr.ir.protos import graphs_of
+from passmgr.ir.protos import graphs_of, tensors_of
 from passmgr.ir.structure import all_graphs
 from passmgr.ir.writing import collector_paused, to_proto
 from passmgr.runtime.program.tasks import HOST_DEVICE, Buffer, Copy, Launch, Slot, Task, writes
 
 
 def known_buffers(
-    model: ir.Model, slots: Sequence[Slot], tasks: Sequence[Task]
+    model: ir.Model, slots: Sequence[Slot], tasks: Sequence[Task], *, as_typed: bool = False
 ) -> dict[int, Buffer]:
     """Return the type and shape, where static, of each slot that a launch or a copy fills.
 
     A launch with one output of unknown size takes all of them from the pool, so none is listed.
     It takes O(V + E).
+
+    Args:
+        as_typed: Spare the analysis of a value whose type names a symbolic size.
     """
     if all(slot.device == HOST_DEVICE for slot in slots):
         return {}
@@ -38,7 +43,10 @@ def known_buffers(
                 continue
             found = {}
             for slot in writes(task):
-                dtype, shape, _ = shapes[values.get(slots[slot].name)]
+                value = values.get(slots[slot].name)
+                if as_typed and value and value.shape is not None and value.shape.is_dynamic():
+                    break
+                dtype, shape, _ = shapes[value]
                 if dtype and dtype != ir.DataType.STRING and is_concrete(shape):
                     found[slot] = Buffer(tuple(map(int, shape)), int(dtype))
             if len(found) == len(writes(task)):
@@ -46,14 +54,31 @@ def known_buffers(
     return known
 
 
-def skeleton_bytes(model: ir.Model) -> bytes:
-    """Serialise as much of the model as sizes can depend on."""
+def skeleton_bytes(model: ir.Model, stored: onnx.ModelProto | None = None) -> bytes:
+    """Serialise as much of the model as sizes can depend on.
 
-    def locate(tensor: ir.TensorProtocol) -> Location | None:
-        is_bulk = math.prod(tensor.shape.numpy()) > MAX_CONTENT
-        return Location("#") if is_bulk and tensor.dtype != ir.DataType.STRING else None
+    Args:
+        stored: The model as `store_weights` returned it, which is edited. That is quicker.
+    """
+    held = [tensor for _, tensor in held_tensors(model.graph)]
+    if stored is None or model.functions or any(stored_form(t) is not None for t in held):
+        return to_proto(model, _place_of_bulk, keep_sparse=False).SerializeToString()
+    small = {digest(t): t for t in held if holds_weight(t) and not _place_of_bulk(t)}
+    for graph in graphs_of(stored.graph):
+        for _, proto in tensors_of(graph):
+            tensor = small.get((location_of(proto) or "").rpartition("/")[2])
+            if tensor is not None and math.prod(proto.dims) <= MAX_CONTENT:
+                proto.ClearField("external_data")
+                proto.ClearField("data_location")
+                proto.raw_data = tensor.tobytes()
+            elif location_of(proto):
+                point_at(proto, "#")
+    return stored.SerializeToString()
 
-    return to_proto(model, locate, keep_sparse=False).SerializeToString()
+
+def _place_of_bulk(tensor: ir.TensorProtocol) -> Location | None:
+    is_bulk = math.prod(tensor.shape.numpy()) > MAX_CONTENT
+    return Location("#") if is_bulk and tensor.dtype != ir.DataType.STRING else None
 
 
 class Skeleton:
