@@ -17,7 +17,7 @@ from passmgr.compiler.build.trial_inputs import give_inputs
 from passmgr.compiler.gears import gear_shapes
 from passmgr.compiler.session import Session
 from passmgr.debug.audit import uncut_model
-from passmgr.errors import EngineError, InputError, OptionError
+from passmgr.errors import EngineError, InputError, OptionError, listening
 from passmgr.ir.copying import copy_model
 from passmgr.ir.importers.ge import refuse_dump
 from passmgr.ir.reference.feeds import fit_inputs, made_up_hint, make_inputs
@@ -77,35 +77,44 @@ def opened(
     for file in profile_paths(options) if options.profiling_mode else ():
         overwriting.writes(file, f"profiling ({file.name})")
     original = None if given.reference is None else steps.read(given.reference)
-    cut, read = None, Given()
+    cut: ir.Model | None = None
+    feeds: dict[str, Any] | None = None
+    read = Given()
     with ExitStack() as stack, ExitStack() as compiling:
         if path.is_dir():
             if watch != InstrumentFlags():
                 raise OptionError(f"{path} is compiled already, so there are no passes to watch.")
             with steps.step("load"):
                 compiled = load(path, options=options.replace(seed=seed))
-            stack.callback(compiled.close)
-            feeds: dict[str, Any] = {}
-            if not compiled.max_context:
-                feeds, read = _feeds(compiled.interface, given, seed, compiled.gears)
         else:
             quiet = options.replace(**_NO_DUMPS) if expose else options
-            session, model = Session.of(quiet, seed=seed, expose=expose), steps.read(path)
-            refuse_dump(model, str(path))
-            if needs_original:
-                original = original or copy_model(model)
-            shaped = copy_model(model) if options.input_shape else model
-            fix_shapes(shaped, options.input_shapes, options.dimension_sizes)
-            gears = gear_shapes(shaped, options)
-            feeds, read = ({}, read) if options.max_context else _feeds(shaped, given, seed, gears)
-            if options.verify_engines and feeds:
-                give_inputs(model, feeds)
-            elif options.verify_engines and given.inputs:  # a language model's prompt
-                give_inputs(model, given.load(model).values)
-            instruments = compiling.enter_context(watch.instruments(path, inputs=feeds, seed=seed))
-            compiled = session.compile(model, path, [steps, *instruments])
-            stack.callback(compiled.close)
-            cut = None if compiled.is_shaped else model
+            session = Session.of(quiet, seed=seed, expose=expose)
+
+            def afresh() -> CompiledModel:
+                nonlocal original, cut, feeds, read
+                model = steps.read(path)
+                refuse_dump(model, str(path))
+                if needs_original:
+                    original = original or copy_model(model)
+                shaped = copy_model(model) if options.input_shape else model
+                fix_shapes(shaped, options.input_shapes, options.dimension_sizes)
+                gears = gear_shapes(shaped, options)
+                if not options.max_context:
+                    with listening():  # warnings about these inputs are not to be cached
+                        feeds, read = _feeds(shaped, given, seed, gears)
+                if options.verify_engines and feeds:
+                    give_inputs(model, feeds)
+                elif options.verify_engines and given.inputs:  # a language model's prompt
+                    give_inputs(model, given.load(model).values)
+                flags = watch.instruments(path, inputs=feeds or {}, seed=seed)
+                compiled = session.compile(model, path, [steps, *compiling.enter_context(flags)])
+                cut = None if compiled.is_shaped else model
+                return compiled
+
+            compiled = steps.compiled(session, path, afresh, watch != InstrumentFlags())
+        stack.callback(compiled.close)
+        if needs_original and original is None and not path.is_dir():  # it came from the cache
+            original = steps.read(path)
         if compiled.max_context:
             build, (feeds, read) = compiled, _prompt(compiled, given, seed, original)
             if needs_original and original is None and not (or_data_set and read.expected):
@@ -114,6 +123,8 @@ def opened(
                     "Name the ONNX file with --reference."
                 )
         else:
+            if feeds is None:
+                feeds, read = _feeds(compiled.interface, given, seed, compiled.gears)
             build = stack.enter_context(compiled.build_for(feeds))
         compiling.close()
         if needs_original and not compiled.max_context:

@@ -54,13 +54,16 @@ def compile(
         options = options.replace(watch=[watch] if isinstance(watch, str) else [*watch])
     if verify_inputs is not None and not options.given("verify_engines"):
         options = options.replace(verify_engines=True)
-    session, read = (
-        Session.of(options, engines, executor=executor, passes=passes),
-        read_model(model),
-    )
-    if verify_inputs is not None:
-        give_inputs(read, verify_inputs)
-    return session.compile(read, model, instruments)
+    session = Session.of(options, engines, executor=executor, passes=passes)
+    instruments = list(instruments)
+
+    def afresh() -> CompiledModel:
+        read = read_model(model)
+        if verify_inputs is not None:
+            give_inputs(read, verify_inputs)
+        return session.compile(read, model, instruments)
+
+    return session.cached(model, afresh, is_watched=bool(instruments))
 
 
 def optimize(
