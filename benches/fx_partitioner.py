@@ -1,7 +1,9 @@
 """passmgr.fx beside torch's partitioner and its splitter, on Llama's topology. Needs torch."""
 
+import gc
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import reduce
 from importlib.util import find_spec
@@ -55,24 +57,28 @@ def llama(
     return torch.fx.GraphModule(torch.nn.Module(), graph)
 
 
+def whole_job(kind: type, name: str, nodes: int) -> tuple[float, float, list[str]]:
+    """Return the time to propose, the time to propose and fuse, and the code of each module."""
+    module = llama(name, nodes)
+    gc.collect()
+    start = time.process_time()
+    tool = kind(module, Support())
+    partitions = tool.propose_partitions()
+    proposed = time.process_time()
+    fused = tool.fuse_partitions(partitions)
+    return proposed - start, time.process_time() - start, [each.code for each in fused.modules()]
+
+
 def against_partitioner(name: str, nodes: int) -> list[object]:
-    module, proposed = llama(name, nodes), {}
-
-    def propose(kind: type) -> None:
-        proposed[kind] = kind(module, Support()).propose_partitions()
-
-    [ours] = least_times(lambda: propose(CapabilityBasedPartitioner), rounds=5)
-    [theirs] = least_times(lambda: propose(partitioner.CapabilityBasedPartitioner), rounds=1)
-    mine, torchs = ([(part.id, part.nodes) for part in parts] for parts in proposed.values())
-    if mine != torchs:
-        raise SystemExit(f"The partitions of {name} differ from torch's")
-    return [
-        "`CapabilityBasedPartitioner`",
-        nodes,
-        duration(theirs),
-        duration(ours),
-        times(theirs / ours),
-    ]
+    runs = (whole_job(CapabilityBasedPartitioner, name, nodes) for _ in range(5))
+    proposing, ours, code = min(runs, key=lambda run: run[1])
+    their_proposing, theirs, their_code = whole_job(
+        partitioner.CapabilityBasedPartitioner, name, nodes
+    )
+    if code != their_code:
+        raise SystemExit(f"The modules of {name} differ from torch's")
+    ratios = theirs / ours, their_proposing / proposing
+    return ["`partition_and_fuse`", nodes, duration(theirs), duration(ours), *map(times, ratios)]
 
 
 def against_splitter(name: str, nodes: int) -> list[object]:
@@ -90,18 +96,25 @@ def against_splitter(name: str, nodes: int) -> list[object]:
         nodes,
         duration(theirs),
         duration(ours),
+        "",
         times(theirs / ours),
     ]
 
 
 if __name__ == "__main__":
     cases = [
-        (against_partitioner, "fx_llama_8", 639),
-        (against_partitioner, "fx_llama_32", 2343),
+        *((against_partitioner, "fx_llama_32", nodes) for nodes in (30, 100, 300, 639, 1500, 2343)),
         (against_splitter, "fx_llama_126", 5751),
     ]
     Report(__doc__).table(
         "torch.fx",
-        ["Peer", "Nodes", f"torch {torch.__version__}", "`passmgr.fx`", "Times faster"],
+        [
+            "Job",
+            "Nodes",
+            f"torch {torch.__version__}",
+            "`passmgr.fx`",
+            "Times faster",
+            "Proposing alone",
+        ],
         (compare(name, nodes) for compare, name, nodes in cases),
     )

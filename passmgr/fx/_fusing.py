@@ -1,5 +1,7 @@
 """torch's fusing, followed by putting in-place operators back in their order."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 from torch.fx import GraphModule, Node
@@ -21,9 +23,30 @@ def fuse(module: GraphModule, partitions: list[dict[Node, int | None]], prefix: 
             f"the partitions and nodes at {listing(flow.nodes[node].name for node in cycle)}. "
             "Split one of those partitions."
         )
-    if not edges:
-        return fuse_by_partitions(module, partitions, prefix=prefix)
+    with _compiling_parts_once(module):
+        if not edges:
+            return fuse_by_partitions(module, partitions, prefix=prefix)
+        return _fuse_in_order(module, flow, edges, groups, prefix)
 
+
+@contextmanager
+def _compiling_parts_once(module: GraphModule) -> Iterator[None]:
+    """Spare the new submodules when the module is recompiled: they have just got their code."""
+    older = [(name, m) for name, m in module.named_children() if isinstance(m, GraphModule)]
+    vars(module)["_recompile_submodules"] = lambda: [(name, m.recompile()) for name, m in older]
+    try:
+        yield
+    finally:
+        del vars(module)["_recompile_submodules"]
+
+
+def _fuse_in_order(
+    module: GraphModule,
+    flow: Flow,
+    edges: list[tuple[int, int]],
+    groups: list[list[int]],
+    prefix: str,
+) -> GraphModule:
     # torch copies the nodes as it sorts them, so they are followed by name.
     names = [node.name for node in flow.nodes]
     in_order = [dict.fromkeys(flow.nodes[node] for node in group) for group in groups]

@@ -57,6 +57,11 @@ def test_fuses_to_the_code_that_torch_writes():
             kind(random_module(seed), Marked()).partition_and_fuse("p") for kind in BOTH
         )
         assert ours.code == torchs.code, seed
+        for (name, part), (their_name, their_part) in zip(
+            ours.named_children(), torchs.named_children(), strict=True
+        ):
+            assert (name, part.code) == (their_name, their_part.code), seed
+        assert vars(ours).keys() == vars(torchs).keys()
         assert outcome(ours) == outcome(random_module(seed))
 
 
