@@ -4,6 +4,7 @@
 //! change an array while the GIL is released.
 
 mod call;
+mod onnx;
 mod placing;
 mod repeats;
 mod scheduling;
@@ -198,6 +199,7 @@ mod _core {
 
     #[pymodule_init]
     fn register(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        super::onnx::register(module)?;
         super::placing::register(module)?;
         super::repeats::register(module)?;
         super::scheduling::register(module)
