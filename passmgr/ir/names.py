@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-import onnx
 import onnx_ir as ir
 
 from passmgr.ir import slots
@@ -45,12 +44,8 @@ class Namer:
         return bool(repeats)
 
 
-def name_nodes(
-    nodes: Sequence[ir.Node] | Sequence[onnx.NodeProto],
-    names: list[str],
-    newer: Collection[ir.Node] = (),
-) -> set[str]:
-    """Give every node a name that no other has. Return those made up for nodes without one.
+def name_nodes(nodes: Sequence[ir.Node], names: list[str], newer: Collection[ir.Node] = ()) -> None:
+    """Give every node a name that no other has, as reading did before passes added theirs.
 
     Args:
         names: The nodes' names, in their order. It is kept up to date.
@@ -58,16 +53,13 @@ def name_nodes(
     """
     taken = set(names)
     if len(taken) == len(names) and all(taken):
-        return set()
-    namer, seen, made_up = Namer(taken), set(), set()
+        return
+    namer, seen = Namer(taken), set()
     for number in sorted(range(len(nodes)), key=lambda number: nodes[number] in newer):
         node, name = nodes[number], names[number]
         if not name or name in seen:
             node.name = names[number] = namer.fresh(name or f"{node.op_type}_{number}")
-            if not name:
-                made_up.add(names[number])
         seen.add(names[number])
-    return made_up
 
 
 def defined_values(graph: ir.Graph) -> list[ir.Value]:

@@ -9,10 +9,8 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+from passmgr._core import MAX_NESTING as MAX_NESTING
 from passmgr.errors import ModelError
-
-MAX_NESTING = 30
-"""How deep bodies may nest. Protobuf itself reads no more than 31."""
 
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 Scope = onnx.GraphProto | onnx.FunctionProto

@@ -1,11 +1,15 @@
 """Reading a model: a private copy that is checked, inlined, sorted and typed."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
+from passmgr._core import OnnxFile
 from passmgr.errors import ModelError
 from passmgr.ir import control
 from passmgr.ir.analysis.declared_types import checked_inference, copy_types, infer_types
@@ -17,15 +21,32 @@ from passmgr.ir.io.operators import check_operators
 from passmgr.ir.io.streaming import source_file
 from passmgr.ir.io.tensors import Location, held_tensors, holds_weight
 from passmgr.ir.io.weights import WeightShelf
-from passmgr.ir.io.wiring import sort_and_check
-from passmgr.ir.names import name_nodes
-from passmgr.ir.outline import dissolve
-from passmgr.ir.protos import graphs_of, plain_domain
-from passmgr.ir.source_record import Source, set_source, source_of
+from passmgr.ir.outline import dissolve, forget_domain
+from passmgr.ir.protos import graphs_of, opsets, plain_domain
+from passmgr.ir.source_record import Source, set_source
 from passmgr.ir.writing import collector_paused, to_proto
 from passmgr.overwriting import reads_weights
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    """A model that is checked, inlined, sorted and named, but has no types or IR yet.
+
+    Attributes:
+        label: How errors name it.
+        header: All but its functions, nodes, initializers and inner types.
+        is_whole: `file` can be written as it is, for it holds all its tensors, as dense ones.
+    """
+
+    label: str
+    file: OnnxFile
+    header: onnx.ModelProto
+    shelf: WeightShelf
+    record: Source
+    is_dump: bool
+    is_whole: bool
 
 
 def read_model(model: ModelSource) -> ir.Model:
@@ -38,20 +59,60 @@ def read_model(model: ModelSource) -> ir.Model:
     Raises:
         ModelError: It is no valid ONNX model. The message names the file and the fault.
     """
-    is_path = isinstance(model, str | os.PathLike)
+    return to_ir(open_model(model))
+
+
+def open_model(model: ModelSource) -> OpenModel:
+    """Do the part of `read_model` that needs no Python object for each node."""
+    label = os.fspath(model) if isinstance(model, str | os.PathLike) else "The model is not valid"
+    with _reading(label):
+        opened = _checked(label, *_open(model))
+    if isinstance(model, str | os.PathLike):
+        reads_weights(model, opened.record.data_files)
+    return opened
+
+
+def to_ir(opened: OpenModel) -> ir.Model:
+    """Do the rest of `read_model`: check and infer the types, and build the IR."""
+    with _reading(opened.label):
+        proto = opened.shelf.skeleton(opened.file)
+        typed = proto if opened.is_dump else checked_inference(proto)
+        if typed is proto:
+            typed = onnx.ModelProto.FromString(proto.SerializeToString())
+        del proto.functions[:]
+        model = deserialised(proto, opened.shelf, is_flat=opened.file.is_flat)
+        made_up, training = set(opened.file.made_up_names()), list(opened.header.training_info)
+        set_source(model, replace(opened.record, made_up_names=made_up, training_info=training))
+        copy_types(model, typed)
+        if any_declared(model.opset_imports):
+            infer_types(model)
+    return model
+
+
+def deserialised(proto: onnx.ModelProto, shelf: WeightShelf, *, is_flat: bool = False) -> ir.Model:
+    """Return the IR of one of the shelf's skeletons, with its weights. The proto is changed."""
+    for graph in [proto.graph] if is_flat else graphs_of(proto.graph):
+        for type_proto in maps.composite_types(graph):
+            maps.hide(type_proto)
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError) as error:
+        raise ModelError(f"it holds something unreadable: {_root_cause(error)}") from error
+    shelf.give_to(model.graph)
+    return model
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
     try:
         with collector_paused():
-            read = _read(*_open(model))
+            yield
     except ModelError as error:
-        label = os.fspath(model) if is_path else "The model is not valid"  # type: ignore[arg-type]
         raise ModelError(f"{label}: {error}") from error.__cause__
-    if isinstance(model, str | os.PathLike):
-        reads_weights(model, source_of(read).data_files)
-    return read
 
 
-def _open(model: ModelSource, here: Path | None = None) -> tuple[onnx.ModelProto, WeightShelf]:
-    """Return a proto that is ours to change, and the shelf that finds its external data."""
+def _open(model: ModelSource, here: Path | None = None) -> tuple[OnnxFile, WeightShelf]:
+    """Return a file that is ours to change, and the shelf that finds its external data."""
     here = here or Path.cwd() / "model.onnx"
     if isinstance(model, str | os.PathLike):
         path, content = Path(model).absolute(), b""
@@ -63,11 +124,7 @@ def _open(model: ModelSource, here: Path | None = None) -> tuple[onnx.ModelProto
                 raise
         return _open(imported, path)
     if isinstance(model, onnx.ModelProto):
-        if not model.HasField("graph"):
-            raise ModelError("it is empty: it has no graph.")
-        proto = onnx.ModelProto()
-        proto.CopyFrom(model)
-        return proto, WeightShelf(lambda location: here)
+        return _from_proto(model, WeightShelf(lambda location: here))
     if isinstance(model, ir.Model):
         files = {
             os.fspath(tensor.location): Path(tensor.base_dir, here.name).absolute()
@@ -86,7 +143,7 @@ def _open(model: ModelSource, here: Path | None = None) -> tuple[onnx.ModelProto
             proto = to_proto(model, lend, as_is=True)
         except ir.serde.SerdeError as error:
             raise ModelError(f"it cannot be serialised: {_root_cause(error)}") from error
-        return proto, WeightShelf(lambda location: files.get(location, here), lent)
+        return _from_proto(proto, WeightShelf(lambda location: files.get(location, here), lent))
     if (imported := import_model(model)) is not None:
         return _open(imported)
     raise ModelError(
@@ -94,54 +151,48 @@ def _open(model: ModelSource, here: Path | None = None) -> tuple[onnx.ModelProto
     )
 
 
-def _read(proto: onnx.ModelProto, shelf: WeightShelf) -> ir.Model:
-    is_dump = _is_dump(proto)
-    _check_header(proto)
+def _from_proto(proto: onnx.ModelProto, shelf: WeightShelf) -> tuple[OnnxFile, WeightShelf]:
+    if not proto.HasField("graph"):
+        raise ModelError("it is empty: it has no graph.")
+    if (file := source.file_of_proto(proto)) is None:
+        own = onnx.ModelProto()
+        own.CopyFrom(proto)
+        for graph in graphs_of(own.graph):
+            shelf.take_embedded(graph)
+        file = source.file_of_proto(own)
+    if file is None:
+        raise ModelError("even without its weights, it is over protobuf's limit of 2 GB. Split it.")
+    return file, shelf
+
+
+def _checked(label: str, file: OnnxFile, shelf: WeightShelf) -> OpenModel:
+    header = onnx.ModelProto.FromString(file.header())
+    is_dump = _is_dump(header)
+    _check_header(header)
     if not is_dump:
-        _check_input_types(proto)
-    was_partitioned = dissolve(proto)
-    after = control.take_function(proto)
-    calls = inline_functions(proto)
-    graphs = list(graphs_of(proto.graph))
-    made_up = _name_nodes(graphs)
-    for graph in graphs:
-        shelf.take_from(graph)
-    check_operators(proto, graphs)
-    sort_and_check(proto.graph)
-    control.give_function(proto)  # which is how inference learns that After is an Identity
-    # A proto keeps the memory of what was taken out of it, so go on with a fresh one.
-    proto = onnx.ModelProto.FromString(proto.SerializeToString())
-    typed = proto if is_dump else checked_inference(proto)
-    if typed is proto:
-        typed = onnx.ModelProto.FromString(proto.SerializeToString())
-    del proto.functions[:]
-    for graph in graphs_of(proto.graph) if len(graphs) > 1 else [proto.graph]:
-        for type_proto in maps.composite_types(graph):
-            maps.hide(type_proto)
-    try:
-        model = ir.serde.deserialize_model(proto)
-    except (ir.serde.SerdeError, ValueError) as error:
-        raise ModelError(f"it holds something unreadable: {_root_cause(error)}") from error
-    shelf.give_to(model.graph)
-    record = Source(
-        was_read=True,
-        was_partitioned=was_partitioned,
-        made_up_names=made_up,
-        data_files=shelf.files,
-        after_function=after,
-        training_info=list(proto.training_info),
-        calls=calls,
-    )
-    set_source(model, record)
-    copy_types(model, typed)
-    if any_declared(model.opset_imports):
-        infer_types(model)
-    return model
-
-
-def _name_nodes(graphs: list[onnx.GraphProto]) -> set[str]:
-    nodes = [node for graph in graphs for node in graph.node]
-    return name_nodes(nodes, [node.name for node in nodes])
+        _check_input_types(header)
+    record = Source(was_read=True, was_partitioned=dissolve(file, header))
+    file.set_header(header.SerializeToString())
+    versions = opsets(header.opset_import)
+    if file.has_functions or control.DOMAIN in versions or file.has_other_tensors():
+        proto = onnx.ModelProto.FromString(file.encode())
+        for function in proto.functions if record.was_partitioned else ():
+            forget_domain(function)
+        after = control.take_function(proto)
+        record = replace(record, after_function=after, calls=inline_functions(proto))
+        for graph in graphs_of(proto.graph):
+            shelf.take_sparse(graph)
+        versions = opsets(proto.opset_import)
+        control.give_function(proto, after)  # so inference learns that After is an Identity
+        file, _ = _from_proto(proto, shelf)
+        header = onnx.ModelProto.FromString(file.header())
+    file.name_nodes()
+    shelf.check(file)
+    check_operators(file, versions)
+    file.sort()
+    record = replace(record, data_files=shelf.files)
+    is_whole = not shelf.held and not file.has_other_tensors()
+    return OpenModel(label, file, header, shelf, record, is_dump, is_whole)
 
 
 def _check_header(proto: onnx.ModelProto) -> None:

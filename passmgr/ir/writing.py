@@ -3,8 +3,8 @@
 import gc
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Set
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,16 +12,18 @@ import onnx
 import onnx_ir as ir
 
 from passmgr import overwriting
+from passmgr._core import OnnxFile
 from passmgr.errors import OutputError, PassmgrWarning
 from passmgr.files import replacing
 from passmgr.ir import control
-from passmgr.ir.io import maps, sparse
+from passmgr.ir.io import maps, sparse, tensors
 from passmgr.ir.io.data_file import DataWriter, data_path
-from passmgr.ir.io.source import MAX_FILE_BYTES
+from passmgr.ir.io.source import MAX_FILE_BYTES, file_of_proto
 from passmgr.ir.io.streaming import source_file
 from passmgr.ir.io.tensors import Location, held_tensors, holds_weight, location_of, referenced
+from passmgr.ir.io.weights import WeightShelf
 from passmgr.ir.names import repair_value_names
-from passmgr.ir.protos import Scope, graphs_of, nested_graphs, tensors_of
+from passmgr.ir.protos import graphs_of
 from passmgr.ir.source_record import source_of
 
 _EMBED_AT_MOST = 1_500_000_000
@@ -119,7 +121,7 @@ def write_model(
     path: str | os.PathLike[str],
     *,
     as_read: bool = False,
-    edit: Callable[[onnx.ModelProto], None] | None = None,
+    edit: Callable[[OnnxFile], None] | None = None,
     external_weight: bool | None = None,
 ) -> None:
     """Write an ONNX file, aside and then renamed.
@@ -128,29 +130,49 @@ def write_model(
 
     Args:
         as_read: Leave out what reading added: inferred types, and names for unnamed nodes.
-        edit: A last change to the proto.
+        edit: Moves nodes into functions.
         external_weight: Whether weights go to the data file, wherever they came from.
     """
     weights = [tensor for _, tensor in held_tensors(model.graph) if holds_weight(tensor)]
     weights = [tensor for tensor in weights if sparse.stored_form(tensor) is None]
     sources = {*source_of(model).data_files, *filter(None, map(source_file, weights))}
+    external = {f"#{id(t)}": t for t in _external(weights, external_weight, bool(sources))}
+    with collector_paused(), _as_declared(model) if as_read else nullcontext():
+        proto = to_proto(model, lambda t: Location(k) if (k := f"#{id(t)}") in external else None)
+    if (file := file_of_proto(proto)) is None:
+        raise _too_large(path)
+    del proto
+    file.forget_names(list(source_of(model).made_up_names) if as_read else [])
+    _save(file, path, external, sources, edit)
+
+
+def write_file(
+    file: OnnxFile,
+    shelf: WeightShelf,
+    path: str | os.PathLike[str],
+    edit: Callable[[OnnxFile], None] | None = None,
+) -> None:
+    """Do as `write_model` for a file that was opened, by copying its bytes. It is used up."""
+    file.forget_names([])
+    shelf.held.clear()
+    shelf.take_external(file)
+    _save(file, path, shelf.held, shelf.files, edit)
+
+
+def _save(
+    file: OnnxFile,
+    path: str | os.PathLike[str],
+    external: Mapping[str, ir.TensorProtocol],
+    sources: Set[Path],
+    edit: Callable[[OnnxFile], None] | None,
+) -> None:
     if Path(os.path.realpath(path)) in sources:
         raise OutputError(
             f"Cannot write {os.fspath(path)}: it holds the model's weights. Name another file."
         )
-    external = {f"#{id(t)}": t for t in _external(weights, external_weight, bool(sources))}
-    with collector_paused(), ExitStack() as stack:
+    with ExitStack() as stack:
         # Data is looked for beside the name that a model is opened by, so a link must give way.
         aside = stack.enter_context(replacing(path, follow_link=not external, large=True))
-        if as_read:
-            stack.enter_context(_as_declared(model))
-        proto = to_proto(model, lambda t: Location(k) if (k := f"#{id(t)}") in external else None)
-        made_up = source_of(model).made_up_names if as_read else None
-        is_flat = bool(made_up) and next(nested_graphs(proto.graph.node), None) is None
-        if edit is not None:
-            edit(proto)
-        if made_up:
-            _forget_names(proto, made_up, is_flat)
         if external:
             beside = data_path(Path(path), sources)
             overwriting.writes(beside, f"saving the weights of {os.fspath(path)}")
@@ -158,14 +180,14 @@ def write_model(
             most_private = min(old, key=lambda file: file.stat().st_mode & 0o077, default=None)
             data_file = stack.enter_context(replacing(beside, large=True, like=most_private))
             with data_file.open("wb") as data:
-                _write_data(proto, external, data, beside.name)
-        try:
-            content = proto.SerializeToString()
-        except Exception as error:
-            raise _too_large(path) from error
-        if len(content) > MAX_FILE_BYTES:
+                _write_data(file, external, data, beside.name, is_outlined=edit is not None)
+        if edit is not None:
+            edit(file)
+        size, pieces = file.pieces()
+        if size > MAX_FILE_BYTES:
             raise _too_large(path)
-        aside.write_bytes(content)
+        with aside.open("wb") as out:
+            out.writelines(piece.read().data for piece in pieces)
 
 
 def _too_large(path: str | os.PathLike[str]) -> OutputError:
@@ -200,39 +222,24 @@ def _size(tensors: Iterable[ir.TensorProtocol]) -> int:
     return sum(tensor.nbytes for tensor in tensors)
 
 
-def _function_graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
-    for function in proto.functions:
-        yield from nested_graphs(function.node)
-
-
-def _forget_names(proto: onnx.ModelProto, made_up: Set[str], is_flat: bool) -> None:
-    scopes: list[Scope] = [proto.graph, *proto.functions]
-    if not is_flat:  # looking for bodies means reading the attributes of every partition
-        scopes += [*nested_graphs(proto.graph.node), *_function_graphs(proto)]
-    for scope in scopes:
-        for node in scope.node[:]:
-            if node.name in made_up:
-                node.ClearField("name")
-
-
 def _write_data(
-    proto: onnx.ModelProto, external: dict[str, ir.TensorProtocol], data: BinaryIO, file_name: str
+    file: OnnxFile,
+    external: Mapping[str, ir.TensorProtocol],
+    data: BinaryIO,
+    file_name: str,
+    *,
+    is_outlined: bool,
 ) -> None:
-    def references(scopes: Iterable[Scope]) -> list[tuple[onnx.TensorProto, ir.TensorProtocol]]:
-        held = (reference for scope in scopes for _, reference in tensors_of(scope))
-        return [(each, external[key]) for each in held if (key := location_of(each)) in external]
-
-    outside = references(graphs_of(proto.graph))
-    inside = references([*proto.functions, *_function_graphs(proto)])
+    references = []
+    for _, fields, _, is_inner in file.external_tensors():
+        proto = onnx.TensorProto.FromString(fields)
+        references.append((proto, external.get(location_of(proto) or ""), is_outlined and is_inner))
     # onnx-ir cannot read external data from inside a function, so what is small there is embedded.
-    if _size(tensor for _, tensor in inside) <= _EMBED_BESIDE_EXTERNAL:
-        for reference, tensor in inside:
-            del reference.external_data[:]
-            reference.ClearField("data_location")
-            reference.raw_data = tensor.tobytes()
-        inside = []
-    writer = DataWriter(data, external.values())
-    for reference, tensor in (*outside, *inside):
-        fields = {"location": file_name, "offset": str(writer.add(tensor))}
-        for entry in reference.external_data:
-            entry.value = fields.get(entry.key, entry.value)
+    inside = (tensor for _, tensor, is_inside in references if is_inside and tensor is not None)
+    embeds, writer = _size(inside) <= _EMBED_BESIDE_EXTERNAL, DataWriter(data, external.values())
+    for proto, tensor, is_inside in references:
+        if tensor is not None and is_inside and embeds:
+            tensors.embed(proto, tensor.tobytes())
+        elif tensor is not None:
+            tensors.point_at(proto, file_name, offset=writer.add(tensor), length=tensor.nbytes)
+    file.replace_external_tensors([proto.SerializeToString() for proto, *_ in references])

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-import onnx
 import onnx_ir as ir
 
 from passmgr.cleanup import temporary_folder
@@ -15,9 +14,9 @@ from passmgr.compiler.build.archives import pack
 from passmgr.compiler.build.cache_key import engine_key, has_own_key, own_version
 from passmgr.compiler.build.jobs import Job, compile_one
 from passmgr.errors import EngineError
-from passmgr.ir.io import maps
+from passmgr.ir.io import source
 from passmgr.ir.io.weights import WeightShelf
-from passmgr.ir.protos import graphs_of
+from passmgr.ir.reading import deserialised
 from passmgr.options import Options
 from passmgr.protocols.errors import EngineUnavailable, message_of, portable
 from passmgr.protocols.target import Target
@@ -104,15 +103,8 @@ def compile_request(target: Target, request: Request) -> Reply:
 
 def _model_in(request: Request, spool: Path) -> ir.Model:
     """Unlike `read_model`, it infers and renames nothing: the engine must see the very model."""
-    proto = onnx.ModelProto.FromString(request.model)
     shelf = WeightShelf(lambda location: spool / "model.onnx")
-    for graph in graphs_of(proto.graph):
-        shelf.take_from(graph)
-        for type_proto in maps.composite_types(graph):
-            maps.hide(type_proto)
-    model = ir.serde.deserialize_model(proto)
-    shelf.give_to(model.graph)
-    return model
+    return deserialised(shelf.skeleton(source.parse(request.model)), shelf)
 
 
 def _check_version(version: str) -> None:

@@ -1,17 +1,20 @@
 """A plan by names: in a manifest, or as a partitioned ONNX file."""
 
+import functools
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, Port
+from passmgr.compiler.plan.colors import Color
 from passmgr.ir import keys
-from passmgr.ir.outline import Region, outline
-from passmgr.ir.structure import bodies, constant
+from passmgr.ir.outline import IN_PLACE, outline
+from passmgr.ir.structure import all_nodes, bodies, constant
 from passmgr.ir.writing import write_model
+from passmgr.protocols.target import Target
 from passmgr.runtime.artifact.manifest import Manifest
 from passmgr.runtime.artifact.records import CompiledPartition, EngineRecord, Fallback, Peer
 
@@ -58,24 +61,22 @@ def write_partitioned(
     external_weight: bool | None = None,
 ) -> None:
     """Write the model with one local function for each partition."""
-    # Writing sets inferred types aside, so they are read first.
-    unusual = {p for p in plan.partitions if p.opened and not all(map(_is_usual, p.needs))}
+    numbers = {node: number for number, node in enumerate(all_nodes(model.graph))}
+    known: dict[tuple[tuple[str, str | int], ...], int] = {}
 
-    def to_functions(proto: onnx.ModelProto) -> None:
-        regions = [
-            Region(
-                f"partition_{part.rank}",
-                part.engine,
-                _names(part.nodes),
-                _names(part.needs),
-                _names(part.outputs),
-                _attributes(plan, part),
-                in_place=part in unusual,
-            )
-            for part in plan.partitions
-        ]
-        outline(proto, regions)
+    def kind(part: BoundPartition) -> int:
+        if part.opened and not all(map(_is_usual, part.needs)):
+            return IN_PLACE
+        own = call_attributes(part, plan.placement.targets[part.engine])
+        return known.setdefault(tuple(own.items()), len(known))
 
+    to_functions = functools.partial(
+        outline,
+        nodes=[numbers[node] for part in plan.partitions for node in part.nodes],
+        ends=list(itertools.accumulate(len(part.nodes) for part in plan.partitions)),
+        kinds=list(map(kind, plan.partitions)),
+        attributes=list(map(dict, known)),
+    )
     write_model(model, path, as_read=as_read, edit=to_functions, external_weight=external_weight)
 
 
@@ -105,9 +106,11 @@ def _peer(port: Port) -> Peer:
     return Peer(node=port.node.name or "", port=port.port, engine=part.engine, partition=part.rank)
 
 
-def _attributes(plan: BoundPlan, part: BoundPartition) -> dict[str, str | int]:
+def call_attributes(part: BoundPartition | Color, target: Target) -> dict[str, str | int]:
+    """Return the attributes of the node that calls a partition in a partitioned file."""
     given = {
-        "simulated": int(bool(plan.placement.targets[part.engine].simulated)),
+        "engine": part.engine,
+        "simulated": int(bool(target.simulated)),
         "sub_engine": part.sub_engine,
         "stream_label": part.label,
         "dynamic": int(part.dynamic),

@@ -4,16 +4,16 @@ import functools
 
 import onnx
 
+from passmgr._core import OnnxFile
 from passmgr.errors import ModelError, listing, suggest
 from passmgr.ir import control
-from passmgr.ir.protos import opsets, plain_domain, schema_of
+from passmgr.ir.protos import plain_domain, schema_of
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
 
-def check_operators(model: onnx.ModelProto, graphs: list[onnx.GraphProto]) -> None:
+def check_operators(file: OnnxFile, versions: dict[str, int]) -> None:
     """Refuse unknown standard operators, and nodes with the wrong inputs or attributes."""
-    versions = opsets(model.opset_import)
     newest = onnx.defs.onnx_opset_version()
     if not 1 <= versions.get("", 1) <= newest:
         raise ModelError(
@@ -21,22 +21,11 @@ def check_operators(model: onnx.ModelProto, graphs: list[onnx.GraphProto]) -> No
             "Upgrade onnx, or export the model with one of those."
         )
     # Nodes of one form are right or wrong together, so one of each is enough.
-    forms: dict[object, list[onnx.NodeProto]] = {}
-    for graph in graphs:
-        for node in graph.node:
-            form = (
-                node.domain,
-                node.op_type,
-                tuple(map(bool, node.input[:])),
-                tuple(map(bool, node.output[:])),
-                tuple([(a.name, a.type, a.ref_attr_name) for a in node.attribute[:]]),
-            )
-            forms.setdefault(form, []).append(node)
-    problems = [
-        f"{'nodes' if len(nodes) > 1 else 'node'} {listing(node.name for node in nodes)}: {fault}"
-        for nodes in forms.values()
-        if (fault := _fault(nodes[0], versions))
-    ]
+    problems = []
+    for node, names, count in file.forms():
+        if fault := _fault(onnx.NodeProto.FromString(node), versions):
+            rest = f" and {count - len(names):,} more" * (count > len(names))
+            problems.append(f"{'nodes' if count > 1 else 'node'} {listing(names)}{rest}: {fault}")
     if problems:
         more = [f"and {len(problems) - 50:,} more"] if len(problems) > 50 else []
         raise ModelError("\n  ".join([*problems[:50], *more]))

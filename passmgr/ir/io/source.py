@@ -2,14 +2,15 @@
 
 import functools
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, EncodeError, Message
 
+from passmgr._core import MAX_NESTING, OnnxFile, check_encoding
 from passmgr.errors import ModelError, PassmgrWarning
-from passmgr.ir.protos import MAX_NESTING
 
 MAX_FILE_BYTES = 2**31 - 1
 
@@ -51,16 +52,15 @@ def is_lfs_pointer(content: bytes) -> bool:
     return content[:64].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(_LFS)
 
 
-def parse(content: bytes) -> onnx.ModelProto:
+def parse(content: bytes) -> OnnxFile:
     """Parse a binary ONNX model."""
     if is_lfs_pointer(content):
         raise ModelError("this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.")
-    try:
-        proto = _parse_escaping(content)
-        if proto.HasField("graph"):
-            return proto
-    except DecodeError:
-        pass
+    encoding = check_encoding(content, _schema())
+    with suppress(DecodeError):
+        usual = _written_again(content) if encoding == "odd" else content
+        if encoding != "corrupt" and (file := OnnxFile.open(usual)):
+            return file
     head = content[:64].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for signature, what in _SIGNATURES.items():
         if head.startswith(signature.lower()):
@@ -71,37 +71,48 @@ def parse(content: bytes) -> onnx.ModelProto:
     )
 
 
-def _parse_escaping(content: bytes) -> onnx.ModelProto:
-    """Parse a model, and write each byte of its text that is not UTF-8 as an escape.
+def file_of_proto(proto: onnx.ModelProto) -> OnnxFile | None:
+    """Return a copy of a model that has a graph, or None if it is over protobuf's limit."""
+    try:
+        content = proto.SerializeToString()
+    except (EncodeError, ValueError):
+        return None
+    return OnnxFile.open(content)
+
+
+def _written_again(content: bytes) -> bytes:
+    """Have protobuf write a model anew, with each byte of its text that is not UTF-8 as an escape.
 
     ONNX Runtime takes such text, and protobuf hands it to Python as bytes.
     """
-    try:
-        _strict_model().FromString(content)  # dropped at once, so it adds nothing to the peak
-    except DecodeError:
-        proto = onnx.ModelProto.FromString(content)
-        if (escaped := _escape(proto)) and proto.HasField("graph"):
-            warnings.warn(
-                f"The model has text that is not UTF-8, such as '{escaped[0][:80]}'. "
-                "Those bytes are written as escapes, in names too.",
-                PassmgrWarning,
-                stacklevel=2,
-            )
-        return proto
-    return onnx.ModelProto.FromString(content)
+    proto = onnx.ModelProto.FromString(content)
+    if (escaped := _escape(proto)) and proto.HasField("graph"):
+        warnings.warn(
+            f"The model has text that is not UTF-8, such as '{escaped[0][:80]}'. "
+            "Those bytes are written as escapes, in names too.",
+            PassmgrWarning,
+            stacklevel=2,
+        )
+    return proto.SerializeToString()
 
 
 @functools.cache
-def _strict_model() -> type[Message]:
-    """Return a proto3 twin of ModelProto, whose parser checks text far faster than Python."""
-    file = descriptor_pb2.FileDescriptorProto.FromString(
-        onnx.ModelProto.DESCRIPTOR.file.serialized_pb
-    )
-    file.syntax = "proto3"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    name = onnx.ModelProto.DESCRIPTOR.full_name
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+def _schema() -> list[list[tuple[int, str, int, bool]]]:
+    """Describe the messages of the installed onnx package, as `check_encoding` takes them."""
+    messages = [onnx.ModelProto.DESCRIPTOR]
+
+    def kind(field: FieldDescriptor) -> tuple[str, int]:
+        if inner := field.message_type:
+            messages.extend({inner}.difference(messages))
+            return "message", messages.index(inner)
+        if field.type == field.TYPE_STRING:
+            return "text", 0
+        if field.type == field.TYPE_BYTES or field.has_presence:
+            return "opaque", 0
+        width = {field.TYPE_FLOAT: 4, field.TYPE_DOUBLE: 8}.get(field.type)
+        return ("fixed", width) if width else ("varints", 0)
+
+    return [[(f.number, *kind(f), not f.has_presence) for f in each.fields] for each in messages]
 
 
 def _escape(proto: Message) -> list[str]:

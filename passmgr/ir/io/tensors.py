@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from passmgr._core import is_weight
 from passmgr.ir.io.mapped_files import Array, file_of
 from passmgr.ir.io.streaming import DiskTensor
 from passmgr.ir.structure import all_graphs
 
-_INDEX_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
 _TENSOR = ir.AttributeType.TENSOR
 
 
@@ -24,17 +24,9 @@ class Location(NamedTuple):
     offset: int = 0
 
 
-def is_weight(data_type: int, dims: tuple[int, ...]) -> bool:
-    """Tell whether a tensor is bulk data, and not a shape or axes that inference must read."""
-    size = math.prod(dims)
-    if data_type in _INDEX_TYPES and len(dims) <= 1:
-        return size > 4096
-    return size > 8 and data_type != onnx.TensorProto.STRING
-
-
 def holds_weight(tensor: ir.TensorProtocol) -> bool:
     """Tell whether a tensor of the IR is bulk data, as `is_weight` does for a proto."""
-    return is_weight(tensor.dtype, tuple(tensor.shape.numpy()))
+    return is_weight(tensor.dtype, tensor.shape.numpy())
 
 
 def byte_count(proto: onnx.TensorProto) -> int:
@@ -65,12 +57,20 @@ def described(tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> ir.TensorPr
     return tensor
 
 
-def point_at(proto: onnx.TensorProto, file: str) -> None:
-    """Make the proto a reference to data elsewhere."""
+def point_at(proto: onnx.TensorProto, file: str, **span: int) -> None:
+    """Make the proto a reference to data elsewhere, perhaps with an `offset` and a `length`."""
     proto.ClearField("raw_data")
     del proto.external_data[:]
     proto.data_location = onnx.TensorProto.EXTERNAL
-    proto.external_data.add(key="location", value=file)
+    for key, value in {"location": file, **span}.items():
+        proto.external_data.add(key=key, value=str(value))
+
+
+def embed(proto: onnx.TensorProto, data: bytes) -> None:
+    """Make a reference hold its own data."""
+    del proto.external_data[:]
+    proto.ClearField("data_location")
+    proto.raw_data = data
 
 
 def location_of(proto: onnx.TensorProto) -> str | None:

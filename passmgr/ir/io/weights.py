@@ -2,12 +2,14 @@
 
 import math
 import os
+import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
 import onnx
 import onnx_ir as ir
 
+from passmgr._core import OnnxFile, Slice, is_weight
 from passmgr.errors import ModelError
 from passmgr.ir.io import sparse, tensors
 from passmgr.ir.io.mapped_files import Array, map_file, release
@@ -25,63 +27,100 @@ class WeightShelf:
     Args:
         model_file: For the name of an external data file, the model file that it lies beside.
         lent: Tensors on disk that the proto refers to by these names, in place of a file.
+
+    Attributes:
+        held: The tensors, by the locations of the references that stand for them.
     """
 
     def __init__(
         self, model_file: Callable[[str], Path], lent: Mapping[str, ir.TensorProtocol] | None = None
     ) -> None:
         self._model_file, self._lent = model_file, lent or {}
-        self._tensors: dict[str, ir.TensorProtocol] = {}
+        self.held: dict[str, ir.TensorProtocol] = {}
         self._maps: dict[str, tuple[Path, Array]] = {}
+        self._prefix = f"#{secrets.token_hex(8)} "  # so that no file can name what is held
 
     @property
     def files(self) -> frozenset[Path]:
         """The external data files that were opened."""
         return frozenset(path for path, _ in self._maps.values())
 
-    def take_from(self, graph: onnx.GraphProto) -> None:
-        """Check one graph's tensors, and leave references for the weights and the sparse ones."""
+    def check(self, file: OnnxFile) -> None:
+        """Check the dense tensors, once for each kind, and open their data files."""
+        for name, fields, length, _ in file.unlike_tensors():
+            proto = onnx.TensorProto.FromString(fields)
+            _check_header(name, proto)
+            location = tensors.location_of(proto)
+            if location is None:
+                _check_content(name, proto, length)
+            elif location not in self._lent and location not in self.held:
+                self._external_data(name, proto)
+
+    def skeleton(self, file: OnnxFile) -> onnx.ModelProto:
+        """Return a file that was checked, with references in place of its weights."""
+        hollow, weights = file.without_weights(prefix := f"{self._prefix}embedded ")
+        self.take_external(hollow, {f"{prefix}{n}": weight for n, weight in enumerate(weights)})
+        return onnx.ModelProto.FromString(hollow.encode())
+
+    def unweighted(self, file: OnnxFile) -> onnx.ModelProto:
+        """Do as `skeleton`, but read no embedded weight. It will do for inference."""
+        hollow, _ = file.without_weights(self._prefix)
+        self.take_external(hollow)
+        return onnx.ModelProto.FromString(hollow.encode())
+
+    def take_external(self, file: OnnxFile, embedded: Mapping[str, Slice] | None = None) -> None:
+        """Hold the weights that the file refers to, and embed its small external tensors."""
+
+        def taken(name: str, proto: onnx.TensorProto) -> bytes | None:
+            location = tensors.location_of(proto) or ""
+            if embedded and location in embedded:
+                self._hold(proto, tensors.wrap(proto, embedded[location].read()))
+            elif location.startswith(self._prefix):
+                return None
+            elif location in self._lent:
+                self._hold(proto, _twin(proto, self._lent[location]))
+            elif is_weight(proto.data_type, proto.dims[:]):
+                self._hold(proto, tensors.wrap(proto, self._external_data(name, proto)))
+            else:
+                _embed(proto, self._external_data(name, proto))
+            return proto.SerializeToString()
+
+        parse, references = onnx.TensorProto.FromString, file.external_tensors()
+        if references:
+            file.replace_external_tensors([taken(n, parse(proto)) for n, proto, *_ in references])
+
+    def take_embedded(self, graph: onnx.GraphProto) -> None:
+        """Hold one graph's embedded weights, for a proto that is too large to serialise."""
         for name, proto in tensors_of(graph):
-            self._take(name, proto)
+            _check_header(name, proto)
+            is_embedded = proto.HasField("raw_data") and tensors.location_of(proto) is None
+            if is_embedded and is_weight(proto.data_type, proto.dims[:]):
+                _check_content(name, proto, len(content := proto.raw_data))
+                self._hold(proto, tensors.wrap(proto, content))
+
+    def take_sparse(self, graph: onnx.GraphProto) -> None:
+        """Check and hold one graph's sparse tensors, and leave references to dense ones."""
         for name, stored, dense in sparse.replace_with_dense(graph):
             for part in (stored.values, stored.indices):
                 _check_header(name, part)
                 if tensors.location_of(part) is not None:
                     _embed(part, self._external_data(name, part))
-                _check_content(name, part)
-            self._shelve(dense, sparse.lazy_tensor(name, stored))
+                _check_content(
+                    name, part, len(part.raw_data) if part.HasField("raw_data") else None
+                )
+            self._hold(dense, sparse.lazy_tensor(name, stored))
 
     def give_to(self, graph: ir.Graph) -> None:
         """Put the tensors back, into the deserialised graph."""
         for holder, tensor in tensors.held_tensors(graph):
-            if isinstance(tensor, ir.ExternalTensor):
-                tensors.put(holder, self._tensors[os.fspath(tensor.location)])
-            elif isinstance(tensor, ir.TensorProtoTensor):
+            if type(tensor) is ir.ExternalTensor:
+                tensors.put(holder, self.held[os.fspath(tensor.location)])
+            elif type(tensor) is ir.TensorProtoTensor and tensor.metadata_props:
                 # onnx-ir would write these twice: from the proto, and from its own copy.
                 del tensor.raw.metadata_props[:]
 
-    def _take(self, name: str, proto: onnx.TensorProto) -> None:
-        _check_header(name, proto)
-        bulky = tensors.is_weight(proto.data_type, tuple(proto.dims))
-        location = tensors.location_of(proto)
-        if location is not None and location in self._lent:
-            self._shelve(proto, _twin(proto, self._lent[location]))
-        elif location is not None:
-            data = self._external_data(name, proto)
-            if bulky:
-                self._shelve(proto, tensors.wrap(proto, data))
-            else:
-                _embed(proto, data)
-        elif bulky and proto.HasField("raw_data"):
-            content = proto.raw_data
-            _check_length(name, proto, len(content))
-            self._shelve(proto, tensors.wrap(proto, content))
-        else:
-            _check_content(name, proto)
-
-    def _shelve(self, proto: onnx.TensorProto, tensor: ir.TensorProtocol) -> None:
-        key = f"#{len(self._tensors)}"
-        self._tensors[key] = tensor
+    def _hold(self, proto: onnx.TensorProto, tensor: ir.TensorProtocol) -> None:
+        self.held[key := f"{self._prefix}{len(self.held)}"] = tensor
         tensors.point_at(proto, key)
 
     def _external_data(self, name: str, proto: onnx.TensorProto) -> Array:
@@ -148,14 +187,10 @@ def _check_header(name: str, proto: onnx.TensorProto) -> None:
         raise ModelError(f"tensor {name!r} has the impossible shape {list(proto.dims)[:65]}.")
 
 
-def _check_length(name: str, proto: onnx.TensorProto, length: int) -> None:
-    if proto.data_type == onnx.TensorProto.STRING or length != tensors.byte_count(proto):
-        raise _misfit(name, proto)
-
-
-def _check_content(name: str, proto: onnx.TensorProto) -> None:
-    if proto.HasField("raw_data"):
-        _check_length(name, proto, len(proto.raw_data))
+def _check_content(name: str, proto: onnx.TensorProto, raw_length: int | None) -> None:
+    if raw_length is not None:
+        if proto.data_type == onnx.TensorProto.STRING or raw_length != tensors.byte_count(proto):
+            raise _misfit(name, proto)
         return
     count = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
     dtype, expected = ir.DataType(proto.data_type), math.prod(proto.dims)
@@ -175,7 +210,5 @@ def _misfit(name: str, proto: onnx.TensorProto) -> ModelError:
 
 
 def _embed(proto: onnx.TensorProto, data: Array) -> None:
-    del proto.external_data[:]
-    proto.ClearField("data_location")
-    proto.raw_data = data.tobytes()
+    tensors.embed(proto, data.tobytes())
     release(data)
