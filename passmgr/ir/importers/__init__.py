@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import onnx
     import onnx_ir as ir
 
-_trusted = ContextVar("trusted", default=False)
+_trusted: ContextVar[dict[Path, Any] | None] = ContextVar("trusted", default=None)
+"""Where files that can run code are trusted, those that were loaded. None is loaded twice."""
 
 
 class Importer(Protocol):
@@ -36,7 +37,7 @@ class Importer(Protocol):
 @contextmanager
 def trusting(trusted: bool = True) -> Iterator[None]:
     """Let importers load files that can run code, within the block."""
-    token = _trusted.set(trusted)
+    token = _trusted.set({} if trusted else None)
     try:
         yield
     finally:
@@ -82,13 +83,17 @@ def _read(name: str, importer: Importer, source: object) -> "onnx.ModelProto | i
     import onnx
     import onnx_ir as ir
 
-    if isinstance(source, Path) and getattr(importer, "runs_code", False) and not _trusted.get():
+    model: object
+    if not (isinstance(source, Path) and getattr(importer, "runs_code", False)):
+        model = importer.read(source)
+    elif (loaded := _trusted.get()) is not None:
+        model = loaded[source] = loaded[source] if source in loaded else importer.read(source)
+    else:
         raise ModelError(
             f"this is a file for the importer {name!r}, and loading it can run any code, so it "
             "was not loaded. If you trust it, add --trust-model; in Python, load it yourself and "
             "pass the object."
         )
-    model: object = importer.read(source)
     if not isinstance(model, onnx.ModelProto | ir.Model):
         raise PluginError(
             f"The importer {name!r} returned {type(model).__name__}, not an onnx.ModelProto or "
