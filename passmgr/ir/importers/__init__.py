@@ -35,9 +35,9 @@ class Importer(Protocol):
 
 
 @contextmanager
-def trusting(trusted: bool = True) -> Iterator[None]:
+def trusting() -> Iterator[None]:
     """Let importers load files that can run code, within the block."""
-    token = _trusted.set({} if trusted else None)
+    token = _trusted.set({})
     try:
         yield
     finally:
