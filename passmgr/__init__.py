@@ -69,7 +69,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("fx", "graphs", "testing", "tile", *_moved.MODULES):
+    if name in ("fx", "graphs", "testing", "tile", "torch", *_moved.MODULES):
         return importlib.import_module(f"passmgr.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("passmgr")

@@ -7,8 +7,9 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -48,6 +49,9 @@ OutputModelFlag = Annotated[Path, flag("--output -o OUT.onnx", "The file to writ
 MaxPartitionsFlag = Annotated[
     int | None, flag("--max-partitions N", "Exit with 1 if there are more partitions.", min=0)
 ]
+TrustFlag = Annotated[
+    bool, flag("--trust-model", "Load MODEL even if that can run code, as a .pt2 file can.")
+]
 JsonFlag = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
 
@@ -64,11 +68,19 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
             parameters += inspect.signature(groups[name]).parameters.values()
         else:
             parameters.append(parameter)
+    declared = (mark for parameter in parameters for mark in get_args(parameter.annotation))
+    if any(str(getattr(mark, "metavar", "")).startswith("MODEL") for mark in declared):
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter("trust", kind, default=False, annotation=TrustFlag))
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        with overwriting.guarded():
+        with overwriting.guarded(), ExitStack() as stack:
             declare_arguments(parameters, arguments)
+            if arguments.pop("trust", False):
+                from passmgr.ir.importers import trusting
+
+                stack.enter_context(trusting())
             filled = {
                 name: group(**{f.name: arguments.pop(f.name) for f in dataclasses.fields(group)})
                 for name, group in groups.items()

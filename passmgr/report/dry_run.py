@@ -1,10 +1,12 @@
 """One run of the pipeline as far as the plan, with all that explaining it needs."""
 
 import functools
+import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import onnx
 import onnx_ir as ir
 
 from passmgr.compiler.default_pipeline import default_pipeline
@@ -135,6 +137,8 @@ def dry_run(
     passes: Iterable[Any] = (),
 ) -> DryRun:
     """Read a model or a GE dump and plan it, as `compile` would."""
+    if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
+        source = read_model(source)  # or each what-if would have an importer convert it again
     read, history = functools.partial(read_model, source), History()
     passes = list(passes) if isinstance(passes, Iterator) else passes
     session, model = Session.of(options, engines, until="engine-passes", passes=passes), read()
