@@ -1,11 +1,15 @@
 """Nodes left and time taken by the standard passes, beside other optimisers.
 
-    python benches/optimize.py [--update-docs]
+    python benches/corpus/export.py build/corpus     # once, in an environment of its own
+    python benches/optimize.py [FOLDER] [--corpus-only] [--update-docs]
 
-Each tool goes from the model's file to an optimised model in memory, in a process of its own, with
-its imports done beforehand. ONNX Runtime can only write its result, so its time includes that.
+Each tool goes from the model's file to an optimised model in memory, and then to a file, in a
+process of its own. ONNX Runtime can only write its result. Times are CPU times. Those on the
+corpus are the least of three runs, so they leave out the imports.
 """
 
+import argparse
+import gc
 import multiprocessing
 import tempfile
 import time
@@ -13,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -23,25 +28,42 @@ MODELS = {
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "Kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-Tool = Callable[[Path, Path], object]
+
+
+class Tool(NamedTuple):
+    optimise: Callable[[Path, Path], object]
+    write: Callable[[Any, Path], object]
+
+
+class Result(NamedTuple):
+    in_memory: float
+    to_file: float
+    nodes: int
 
 
 def load_passmgr() -> Tool:
     from passmgr import optimize
+    from passmgr.ir.writing import write_model
 
-    return lambda path, _: optimize(path)
+    return Tool(lambda path, _: optimize(path), write_model)
+
+
+def load_onnxsim() -> Tool:
+    from onnxsim import simplify
+
+    return Tool(lambda path, _: simplify(str(path))[0], onnx.save)
 
 
 def load_onnxslim() -> Tool:
     from onnxslim import slim
 
-    return lambda path, _: slim(str(path))
+    return Tool(lambda path, _: slim(str(path)), onnx.save)
 
 
 def load_onnxscript() -> Tool:
     from onnxscript.optimizer import optimize
 
-    return lambda path, _: optimize(ir.load(path))
+    return Tool(lambda path, _: optimize(ir.load(path)), ir.save)
 
 
 def load_onnxruntime() -> Tool:
@@ -54,11 +76,12 @@ def load_onnxruntime() -> Tool:
         onnxruntime.InferenceSession(path, options)
         return folder / "optimised.onnx"
 
-    return run
+    return Tool(run, lambda *_: None)
 
 
 TOOLS: dict[str, Callable[[], Tool]] = {
     "passmgr": load_passmgr,
+    "onnxsim": load_onnxsim,
     "onnxslim": load_onnxslim,
     "onnxscript": load_onnxscript,
     "ONNX Runtime, basic": load_onnxruntime,
@@ -75,18 +98,31 @@ def count_nodes(model: object) -> int:
     return sum(1 for _ in model.graph.all_nodes())
 
 
-def measure(tool: str, path: Path) -> tuple[float, int]:
-    run = TOOLS[tool]()
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.process_time()
-        result = run(path, Path(folder))
-        return time.process_time() - start, count_nodes(result)
+def measure(name: str, path: Path, runs: int) -> Result:
+    tool, results = TOOLS[name](), []
+    for _ in range(runs):
+        gc.collect()
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.process_time()
+            model = tool.optimise(path, Path(folder))
+            in_memory = time.process_time() - start
+            tool.write(model, Path(folder, "written.onnx"))
+            results.append((in_memory, time.process_time() - start, count_nodes(model)))
+            del model
+    return Result(*map(min, zip(*results, strict=True)))
 
 
-def alone(tool: str, path: Path) -> tuple[float, int]:
-    """Return the CPU seconds and the nodes left."""
+def alone(tool: str, path: Path, runs: int = 1) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, tool, path).result()
+        return pool.submit(measure, tool, path, runs).result()
+
+
+def corpus(paths: list[Path]) -> Iterator[list[object]]:
+    for path in paths:
+        ours, theirs = (alone(tool, path, 3) for tool in ("passmgr", "onnxsim"))
+        cells = [f"{each.nodes:,} in {each.to_file * 1e3:,.0f} ms" for each in (ours, theirs)]
+        ratios = (ours.to_file / theirs.to_file, ours.in_memory / theirs.in_memory)
+        yield [f"{path.parent.name} ({count_nodes(path):,})", *cells, *(f"{r:.2f}" for r in ratios)]
 
 
 def real_models() -> Iterator[list[object]]:
@@ -95,9 +131,8 @@ def real_models() -> Iterator[list[object]]:
     for name, source in MODELS.items():
         path = Path(hf_hub_download(*source))
         results = {tool: alone(tool, path) for tool in TOOLS}
-        cells = [f"{nodes:,} in {seconds:.1f} s" for seconds, nodes in results.values()]
-        ratio = results["passmgr"][0] / results["onnxslim"][0]
-        yield [f"{name} ({count_nodes(path):,})", *cells, f"{ratio:.2f}"]
+        cells = [f"{nodes:,} in {seconds:.1f} s" for _, seconds, nodes in results.values()]
+        yield [f"{name} ({count_nodes(path):,})", *cells]
 
 
 def chain(nodes: int) -> onnx.ModelProto:
@@ -129,18 +164,28 @@ def chains() -> Iterator[list[object]]:
         for nodes in (5_000, 50_000):
             path = Path(folder) / "chain.onnx"
             onnx.save(chain(nodes), path)
-            seconds, left = alone("passmgr", path)
+            seconds, _, left = alone("passmgr", path, 2)
             yield [nodes, left, f"{seconds:.1f} s", f"{seconds / nodes * 1e6:.0f} µs"]
 
 
 def main() -> None:
-    import common
+    from common import ROOT, Report  # here, as a test imports this file
 
-    report = common.Report(__doc__)
-    report.table("optimisers", ["Model (nodes)", *TOOLS, "Our time / onnxslim's"], real_models())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=ROOT / "build" / "corpus")
+    parser.add_argument("--corpus-only", action="store_true", help="download nothing")
+    report = Report(parser)
+    if paths := sorted(report.arguments.folder.glob("*/model.onnx")):
+        header = ["Model (nodes)", "passmgr", "onnxsim", "Ratio", "Ratio without writing"]
+        report.table("onnxsim", header, corpus(paths))
+    else:
+        print(f"\nNot run: {report.arguments.folder} has no models. See {Path(__file__).name}.")
+    if report.arguments.corpus_only:
+        return
+    report.table("optimisers", ["Model (nodes)", *TOOLS], real_models())
     report.table("chains", ["Nodes", "Left", "Time", "A node"], chains())
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("onnxslim", "onnxscript", "onnxruntime")
+        f"{name} {version(name)}" for name in ("onnxsim", "onnxslim", "onnxscript", "onnxruntime")
     )
     report.note("optimiser peers", f"The peers are {peers}.")
 

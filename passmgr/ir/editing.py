@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,16 @@ def is_read_only_by(value: ir.Value, *readers: ir.Node) -> bool:
     return not is_seen and all(use.node in readers for use in slots.uses(value))
 
 
+def as_attributes(values: Mapping[str, Any]) -> Sequence[ir.Attr]:
+    """Convert attributes as onnx-ir does, which tries three protocols on each list of integers."""
+    converted = {
+        name: ir.AttrInt64s(name, value)
+        for name, value in values.items()
+        if type(value) in (list, tuple) and {*map(type, value)} == {int}
+    }
+    return ir.convenience.convert_attributes({**values, **converted})
+
+
 class Editor:
     """Edits a model's graphs, nested ones included. Call `finish` after the last edit.
 
@@ -74,28 +84,28 @@ class Editor:
     def walk(self, *op_types: str) -> Iterator[ir.Node]:
         """Yield each node in running order, and then those of its bodies if it is still there.
 
-        With `op_types`, only the nodes of these, in any domain. That is much faster, and may
-        leave out those that are added or given another operator on the way.
-        """
-        if not op_types:
-            return self._walk_all()
-        wanted = frozenset(op_types)
-        graphs, nodes = graphs_and_nodes(self.model.graph) if self.changed else self._at_first
-        if len(graphs) > 1:
-            return (node for node in self._walk_all() if node.op_type in wanted)
-        self.open_graphs = {self.model.graph}
-        return self._walk_among(
-            compress(nodes, map(wanted.__contains__, map(slots.op_type, nodes)))
-        )
+        It may leave out the nodes that are added, or given another operator, on the way.
 
-    def _walk_among(self, nodes: Iterator[ir.Node]) -> Iterator[ir.Node]:
+        Args:
+            op_types: Yield only the nodes of these, in any domain, which is much faster.
+        """
+        graphs, nodes = graphs_and_nodes(self.model.graph)
+        vars(self).setdefault("graphs", graphs)
+        wanted = frozenset(op_types)
+        if len(graphs) > 1:
+            return (node for node in self._walk_nested() if not wanted or node.op_type in wanted)
+        self.open_graphs = {self.model.graph}
+        chosen = map(wanted.__contains__, map(slots.op_type, nodes))
+        return self._walk_flat(compress(nodes, chosen) if wanted else iter(nodes))
+
+    def _walk_flat(self, nodes: Iterator[ir.Node]) -> Iterator[ir.Node]:
         for node in nodes:
-            if node not in self._dropped:
+            if node not in self._dropped and node.graph is not None:
                 if node in self._thawed:
                     self._freeze(node)
                 yield node
 
-    def _walk_all(self) -> Iterator[ir.Node]:
+    def _walk_nested(self) -> Iterator[ir.Node]:
         stack = [(self.model.graph, iter(self.model.graph))]
         self.open_graphs = set()
         while stack:
@@ -107,7 +117,7 @@ class Editor:
                 if node in self._thawed:
                     self._freeze(node)
                 yield node
-                if slots.attributes(node) and node not in self._dropped and (inner := bodies(node)):
+                if (inner := bodies(node)) and node not in self._dropped:
                     stack.extend((body, iter(body)) for body in reversed(inner))
                     break
             else:
@@ -115,7 +125,7 @@ class Editor:
 
     def is_annotated(self, value: ir.Value) -> bool:
         """Tell whether a watch or a quantization annotation needs the value, under its name."""
-        return value.name in self._annotated or is_watched(value)
+        return slots.name(value) in self._annotated or _WATCH in (slots.marks(value) or ())
 
     def add(
         self,
@@ -201,7 +211,7 @@ class Editor:
             for place in self._places(graph).pop(old):
                 graph.outputs[place] = new
                 self._places(graph).setdefault(new, []).append(place)
-        for node, index in old.uses():
+        for node, index in tuple(slots.uses(old)):
             self._rewire(node, index, new)
         self._released[old] = self._released[new] = None
 
@@ -356,7 +366,7 @@ class Editor:
         self.changed = True
         name = self._node_names.fresh(f"{before.name}/{op_type}")
         result = ir.Value(name=self._value_names.fresh(f"{name}_output"))
-        converted = ir.convenience.convert_attributes(attributes or {})
+        converted = as_attributes(attributes or {})
         node = ir.Node(domain, op_type, inputs, converted, outputs=[result], name=name)
         if domain:
             self.model.opset_imports.setdefault(domain, 1)
@@ -382,17 +392,13 @@ class Editor:
         return self._output_places[graph]
 
     @functools.cached_property
-    def _at_first(self) -> tuple[list[ir.Graph], list[ir.Node]]:
-        return graphs_and_nodes(self.model.graph)
-
-    @property
     def graphs(self) -> list[ir.Graph]:
         """The main graph and those nested in it, as they were when first asked for."""
-        return self._at_first[0]
+        return graphs_and_nodes(self.model.graph)[0]
 
     @functools.cached_property
     def _values(self) -> list[ir.Value]:
-        values = [value for graph in self.graphs for value in defined_values(graph)]
+        values = list(chain.from_iterable(map(defined_values, self.graphs)))
         dropped = self._dropped
         return [v for v in values if slots.producer(v) not in dropped] if dropped else values
 

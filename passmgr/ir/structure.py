@@ -160,6 +160,11 @@ def constant_of(node: ir.Node) -> ir.TensorProtocol | None:
     return ir.convenience.get_const_tensor(node.outputs[0])
 
 
+def is_lazy(tensor: ir.TensorProtocol) -> bool:
+    """Tell whether the tensor is built only when it is read, as a sparse one is."""
+    return ir.LazyTensor in type(tensor).__mro__  # `isinstance` would check a protocol
+
+
 def is_static(value: ir.Value) -> bool:
     """Tell whether the value is a tensor whose every dimension is known."""
     if value.shape is None or not isinstance(value.type, ir.TensorType):

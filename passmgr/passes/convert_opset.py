@@ -1,6 +1,7 @@
 """Moving a model to another version of the default domain."""
 
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import onnx
@@ -9,7 +10,7 @@ import onnx_ir as ir
 from passmgr.errors import PipelineError
 from passmgr.rules import ROUNDING
 from passmgr.sdk.forms import Applier, Derivation, Goal, Search, installed_rules
-from passmgr.sdk.graph import constant_of, is_constant_node, opset_of, schema_of
+from passmgr.sdk.graph import attributes_key, constant_of, is_constant_node, opset_of, schema_of
 from passmgr.sdk.opsets import NEWEST, OLDEST, OLDEST_SOURCE, Draft, Refused, adapt, is_redefined
 from passmgr.sdk.rewriting import RewritePass, Rewriter
 
@@ -71,6 +72,7 @@ class Conversion:
     def __init__(self, editor: Rewriter, version: int, level: int = 1) -> None:
         self._editor, self._version, self._level = editor, version, max(level, 1)
         self._ways: dict[ir.Node, Draft | Derivation | ir.TensorProtocol] = {}
+        self._unchanged: set[Hashable] = set()
         self.obstacle: str | None = None
         source = editor.opset
         try:
@@ -112,7 +114,10 @@ class Conversion:
             model.ir_version = max(model.ir_version, needed)
 
     def _plan(self, node: ir.Node, source: int) -> None:
-        editor, draft = self._editor, Draft(node, self._editor.shapes)
+        editor, signature = self._editor, self._signature(node)
+        if signature in self._unchanged:
+            return
+        draft = Draft(node, editor.shapes)
         try:
             adapt(draft, source, self._version)
         except Refused:
@@ -122,10 +127,21 @@ class Conversion:
         else:
             if draft.differs:
                 self._ways[node] = draft
+            elif signature is not None:
+                self._unchanged.add(signature)
             if draft.op_type == node.op_type:
                 return
         if not editor.may_rewrite(node):
             raise draft.refuse("would become other operators, and is pinned or a host operator")
+
+    def _signature(self, node: ir.Node) -> Hashable:
+        """Return all that a draft of the node can depend on, or None where that takes more."""
+        shapes, settings = self._editor.shapes, attributes_key(node)
+        values = (*node.inputs, *node.outputs)
+        facts = [shapes[value] for value in values if value is not None and value.name]
+        if settings is None or len(facts) < len(values) or not all(fact.dtype for fact in facts):
+            return None
+        return node.op_type, settings, len(node.inputs), *map(id, facts)
 
     def _other_way(self, node: ir.Node) -> Derivation | ir.TensorProtocol | None:
         if is_constant_node(node):

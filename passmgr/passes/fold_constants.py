@@ -1,6 +1,6 @@
 """Constant folding, within budgets."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from passmgr.sdk.evaluation import (
     has_integer_zero,
     is_reproducible,
 )
-from passmgr.sdk.graph import Effect, attributes_key, results, small_tensor_key
+from passmgr.sdk.graph import Effect, attributes_key, is_lazy, results
 from passmgr.sdk.rewriting import (
     RewritePass,
     Rewriter,
@@ -27,7 +27,6 @@ from passmgr.sdk.shapes import Fact, shapes
 from passmgr.sdk.weights import STAYS_ON_DISK, as_view, blocks, may_load
 
 _FREE_BYTES = 256  # about what the node itself takes
-_MOST_SHARED = 16  # elements, which never take more than the free bytes
 _GROWN = "passmgr.grown_by_folding"
 
 
@@ -35,7 +34,7 @@ _GROWN = "passmgr.grown_by_folding"
 class FoldConstants(RewritePass):
     """Replace each pure node whose inputs are all constant by its results.
 
-    Constant nodes become initializers, and small ones that are equal become one.
+    Constant nodes become initializers too. Small results that are equal become one.
 
     Args:
         max_bytes: The most that one fold may add to the model, net of the weights that it frees.
@@ -69,7 +68,6 @@ class _Folder:
         self._shapes = shapes(editor.model, editor.ctx)
         self._evaluator = Evaluator(editor.opset)
         self._work = 0
-        self._lifted: dict[Hashable, ir.Value] = {}
 
     def visit(self, node: ir.Node) -> None:
         editor = self.editor
@@ -95,22 +93,12 @@ class _Folder:
         if editor.model.ir_version < 4 or value.is_graph_output():
             return
         tensor = editor.tensor(value)
-        if tensor is None or isinstance(tensor, ir.LazyTensor) or not editor.may_fold(node):
+        if tensor is None or is_lazy(tensor) or not editor.may_fold(node):
             return
-        if not editor.attempt("constants made initializers", node):
-            return
-        # Exporters write the same few numbers thousands of times.
-        is_plain = not (value.metadata_props or value.doc_string or node.doc_string)
-        key = small_tensor_key(tensor, _MOST_SHARED) if is_plain else None
-        twin = self._lifted.get(key)
-        if twin is not None and twin.graph in editor.open_graphs:
-            editor.replace(value, twin)
-        else:
-            new = editor.replace_by_constant(value, tensor)
+        if editor.attempt("constants made initializers", node):
+            new = editor.fold(value, tensor)
             new.doc_string = new.doc_string or node.doc_string
-            if key is not None:
-                self._lifted[key] = new
-        editor.drop(node)
+            editor.drop(node)
 
     def _fold(self, node: ir.Node) -> None:
         editor, limits, values = self.editor, self._limits, results(node)
@@ -146,7 +134,7 @@ class _Folder:
         if not editor.attempt("folded nodes", node):
             return
         for value, tensor in zip(values, tensors, strict=True):
-            editor.replace_by_constant(value, tensor)
+            editor.fold(value, tensor)
         editor.drop(node)
         if growth:
             editor.model.graph.meta[_GROWN] = grown + growth
@@ -161,7 +149,7 @@ class _Folder:
         for value in dict.fromkeys(node.inputs):
             tensor = self.editor.tensor(value)
             # A lazy tensor, such as a sparse one, does not take its dense size.
-            if value is None or tensor is None or isinstance(tensor, ir.LazyTensor):
+            if value is None or tensor is None or is_lazy(tensor):
                 continue
             size = size_in_bytes(tensor)
             if size > _FREE_BYTES and is_read_only_by(value, node):

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from passmgr.sdk.evaluation import KERNELS
 from passmgr.sdk.graph import attribute
-from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints, is_op
+from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints
 from passmgr.sdk.shapes import Dim, Dims, Shapes, Symbol, at_least
 
 
@@ -32,12 +32,11 @@ class _Folder:
         self._first: dict[Hashable, ir.Value] = {}
 
     def visit(self, node: ir.Node) -> None:
-        if node.domain:
+        op_type, inputs = node.op_type, node.inputs
+        follows = op_type in ("Shape", "Size") or not self._from_shapes.isdisjoint(inputs)
+        if not (follows or op_type == "Reshape") or node.domain or (follows and self._fold(node)):
             return
-        follows = node.op_type in KERNELS and not self._from_shapes.isdisjoint(node.inputs)
-        if (follows or is_op(node, "Shape", "Size")) and self._fold(node):
-            return
-        if node.op_type == "Reshape" and node.inputs[-1] not in self._protected:
+        if op_type == "Reshape" and inputs[-1] not in self._protected:
             fix_target(self.editor, node, self.editor.shapes)
 
     def _fold(self, node: ir.Node) -> bool:
@@ -46,16 +45,16 @@ class _Folder:
         if fact.content is None:
             return False
         self._from_shapes.add(result)
-        if fact.array is not None:
+        if (array := fact.array) is not None:
             if not (editor.may_become_constant(node) and editor.attempt("folded shapes", node)):
                 return False
-            self._from_shapes.add(editor.replace_by_constant(result, fact.array))
+            self._from_shapes.add(editor.fold(result, array))
             editor.drop(node)
             return True
         if not editor.may_rewrite(node) or not self._protected.isdisjoint(node.inputs):
             self._protected.add(result)
             return False
-        key = (fact.shape, tuple(fact.content.flat), frozenset(constraints(node).items()))
+        key = (id(fact), *sorted(constraints(node).items()))  # equal facts are one object
         first = self._first.get(key)
         if first is None or first.graph not in editor.open_graphs:
             self._first[key] = result

@@ -84,22 +84,32 @@ def _where(node: ir.Node, editor: Rewriter) -> int | None:
 
 def _constant(value: ir.Value | None, editor: Rewriter) -> Array | None:
     tensor = editor.tensor(value)
-    if tensor is None or size_in_bytes(tensor) > _LARGEST_OPERAND:
+    if tensor is None:
+        return None
+    if (small := editor.shapes[value].array) is not None:  # spares decoding it for each reader
+        return small
+    if size_in_bytes(tensor) > _LARGEST_OPERAND:
         return None
     return tensor.numpy() if is_native(tensor.dtype.numpy()) else None
 
 
 def _neutral(
-    is_neutral: Callable[[Array], object], *, commutes: bool
+    number: int, *, commutes: bool, sign: bool | None = None
 ) -> Callable[[ir.Node, Rewriter], int | None]:
+    """Return the rule of an operator with this neutral element, whose sign bit may matter."""
+
     def rule(node: ir.Node, editor: Rewriter) -> int | None:
         for index in (0, 1) if commutes else (0,):
             other = _constant(node.inputs[1 - index], editor)
+            if other is None or (other.size and other.item(0) != number):
+                continue
+            if (other != number).any():
+                continue
+            if sign is not None and other.dtype.kind == "f" and (np.signbit(other) != sign).any():
+                continue
             # ONNX Runtime works on halves in float, so any such node moves where it rounds.
             is_half = editor.shapes[node.inputs[index]].dtype == ir.DataType.FLOAT16
-            if other is None or is_half or other.dtype == np.float16:
-                continue
-            if not np.all(is_neutral(other)):  # type: ignore[call-overload]
+            if is_half or other.dtype == np.float16:
                 continue
             if other.ndim == 0 or _keeps_shape(node, editor, index) is not None:
                 return index
@@ -108,20 +118,12 @@ def _neutral(
     return rule
 
 
-def _adds_nothing(array: Array) -> object:
-    return (array == 0) & np.signbit(array) if array.dtype.kind == "f" else array == 0
-
-
-def _takes_nothing(array: Array) -> object:
-    return (array == 0) & ~np.signbit(array)
-
-
 def _power(node: ir.Node, editor: Rewriter) -> int | None:
+    if _neutral(1, commutes=False)(node, editor) is None:
+        return None
     dtype = editor.shapes[node.inputs[0]].dtype
     # Integers go through a double, which rounds the large ones.
-    if dtype is None or not dtype.is_floating_point():
-        return None
-    return _neutral(lambda array: array == 1, commutes=False)(node, editor)
+    return 0 if dtype is not None and dtype.is_floating_point() else None
 
 
 def _drop_empty_parts(node: ir.Node, editor: Rewriter) -> None:
@@ -132,9 +134,11 @@ def _drop_empty_parts(node: ir.Node, editor: Rewriter) -> None:
         for value, shape in zip(node.inputs, shapes, strict=True)
         if not (shape and -len(shape) <= axis < len(shape) and shape[axis] == 0)
     ]
+    if len(kept) in (0, len(node.inputs)):
+        return
     # The parts must agree in the other dimensions, or an empty one might be what decides them.
     others = {s and s[: axis % len(s)] + s[axis % len(s) + 1 :] for s in shapes}
-    if len(kept) in (0, len(node.inputs)) or len(others) > 1 or None in shapes:
+    if len(others) > 1 or None in shapes:
         return
     if len(kept) == 1 and kept[0] is not None:
         editor.bypass(node, kept[0], "removed no-ops")
@@ -147,20 +151,20 @@ def _drop_empty_parts(node: ir.Node, editor: Rewriter) -> None:
 _RULES: dict[str, Callable[[ir.Node, Rewriter], int | None]] = {
     **dict.fromkeys(("Expand", "Flatten", "Reshape", "Squeeze", "Tile"), _keeps_shape),
     **dict.fromkeys(("Concat", "Identity", "Max", "Mean", "Min", "Sum"), _single_input),
-    "Add": _neutral(_adds_nothing, commutes=True),
-    "And": _neutral(lambda array: array, commutes=True),
+    "Add": _neutral(0, commutes=True, sign=True),
+    "And": _neutral(1, commutes=True),
     "Cast": _cast,
     "CastLike": _cast,
-    "Div": _neutral(lambda array: array == 1, commutes=False),
+    "Div": _neutral(1, commutes=False),
     "Dropout": lambda node, editor: 0 if editor.effects.of(node) is Effect.PURE else None,
-    "Mul": _neutral(lambda array: array == 1, commutes=True),
-    "Or": _neutral(np.logical_not, commutes=True),
+    "Mul": _neutral(1, commutes=True),
+    "Or": _neutral(0, commutes=True),
     "Pad": _pad,
     "Pow": _power,
     "Slice": _slice,
     "Split": lambda node, _: 0 if len(node.outputs) == 1 else None,
-    "Sub": _neutral(_takes_nothing, commutes=False),
+    "Sub": _neutral(0, commutes=False, sign=False),
     "Transpose": _transpose,
     "Where": _where,
-    "Xor": _neutral(np.logical_not, commutes=True),
+    "Xor": _neutral(0, commutes=True),
 }

@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable
 
 import onnx_ir as ir
 
-from passmgr.sdk.graph import bodies, is_constant_node, small_tensor_key, tensor_key
+from passmgr.sdk.graph import bodies, is_constant_node, is_lazy, small_tensor_key, tensor_key
 from passmgr.sdk.rewriting import RewritePass, Rewriter, is_read
 from passmgr.sdk.shapes import shapes
 from passmgr.sdk.weights import sample
 
 _MOST_COMPARED_WHOLE = 64
+_SAMPLE = "passmgr.sample"
 
 
 class ShareWeights(RewritePass):
@@ -24,7 +25,8 @@ class ShareWeights(RewritePass):
         tensors: dict[ir.Value, ir.TensorProtocol] = {}
         parents: dict[ir.Graph, ir.Graph | None] = {}
         values = list(editor.model.graph.initializers.values())
-        for node in editor.walk() if len(editor.graphs) > 1 else editor.walk("Constant", "Const"):
+        constants = editor.walk("Constant", "Const")
+        for node in editor.walk() if len(editor.graphs) > 1 else constants:
             if is_constant_node(node):
                 values.append(node.outputs[0])
             for body in bodies(node):
@@ -33,7 +35,7 @@ class ShareWeights(RewritePass):
         for value in values:
             tensor = editor.tensor(value)
             # A lazy tensor, such as a sparse one, would have to be built to be compared.
-            if tensor is not None and not isinstance(tensor, ir.LazyTensor):
+            if tensor is not None and not is_lazy(tensor):
                 tensors[value] = tensor
 
         # Each key costs more than the last, and is asked only of tensors that still look alike.
@@ -69,8 +71,14 @@ def _outline(tensor: ir.TensorProtocol) -> Hashable:
 
 
 def _sample(tensor: ir.TensorProtocol) -> Hashable:
-    is_small = small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or tensor.dtype == ir.DataType.STRING
-    return None if is_small else sample(tensor)
+    """Take it once, as it may have to be read from disk. It only rules tensors out."""
+    found: Hashable = tensor.meta.get(_SAMPLE)
+    if found is None:
+        is_whole = (
+            small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or tensor.dtype == ir.DataType.STRING
+        )
+        found = tensor.meta[_SAMPLE] = () if is_whole else sample(tensor)
+    return found
 
 
 def _share(copy: ir.Value, original: ir.Value, editor: Rewriter) -> None:

@@ -5,6 +5,7 @@ whose defaults keep its meaning. The node is then checked against the definition
 Only one node for another is said here. What takes several is a rule.
 """
 
+import functools
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +16,7 @@ import onnx_ir as ir
 from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.facts import UNKNOWN, Fact
 from passmgr.ir.analysis.shapes import Shapes
-from passmgr.ir.editing import Editor
+from passmgr.ir.editing import Editor, as_attributes
 from passmgr.ir.protos import schema_of
 
 Operand: TypeAlias = ir.Value | Array | None
@@ -112,7 +113,7 @@ class Draft:
         node.resize_inputs(len(self.inputs))
         node.op_type = self.op_type
         node.attributes.clear()
-        for found in ir.convenience.convert_attributes(self.attributes):
+        for found in as_attributes(self.attributes):
             node.attributes.add(found)
 
 
@@ -446,8 +447,13 @@ _NEW_WORDS = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
 
 def is_redefined(node: ir.Node, source: int, target: int) -> bool:
     """Tell whether a node of the default domain has another definition, or none, in the target."""
-    old, new = (schema_of("", node.op_type, opset) for opset in (source, target))
-    return not node.domain and (not old or not new or old.since_version != new.since_version)
+    return not node.domain and _is_redefined(node.op_type, source, target)
+
+
+@functools.cache
+def _is_redefined(op_type: str, source: int, target: int) -> bool:
+    old, new = (schema_of("", op_type, opset) for opset in (source, target))
+    return not old or not new or old.since_version != new.since_version
 
 
 def adapt(draft: Draft, source: int, target: int) -> None:

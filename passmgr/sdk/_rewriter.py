@@ -3,11 +3,14 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from passmgr.ir import keys, slots
+from passmgr.ir.analysis.attributes import small_tensor_key
+from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.effects import Effect, Effects, opset_of
 from passmgr.ir.analysis.shapes import Shapes, is_locked, shapes
 from passmgr.ir.control import DOMAIN, is_after
@@ -19,6 +22,7 @@ from passmgr.protocols.passes import Context, Pass
 
 _KEEPERS = (keys.ENGINE, keys.COMPOSITE_ENGINE, keys.CANNOT_BE_DELETED, keys.FORCE_SKIP_PRUNE)
 _KEEP_LISTED_BYTES = 1024
+_MOST_ELEMENTS_SHARED = 16
 
 
 def must_stay(node: ir.Node) -> bool:
@@ -70,7 +74,9 @@ class Rewriter(Editor):
         super().__init__(model)
         self.ctx = ctx
         self.effects = Effects(model)
+        self._host_ops = ctx.options.host_ops
         self._has_control_edges = DOMAIN in model.opset_imports
+        self._folded: dict[Hashable, ir.Value] = {}
 
     @property
     def opset(self) -> int:
@@ -100,8 +106,7 @@ class Rewriter(Editor):
 
     def is_host_op(self, node: ir.Node) -> bool:
         """Tell whether the user named the node's operator as one for the host."""
-        named = self.ctx.options.host_ops
-        return bool(named) and any(matches_op(node, op) for op in named)
+        return bool(self._host_ops) and any(matches_op(node, op) for op in self._host_ops)
 
     def may_fold(self, node: ir.Node) -> bool:
         """Tell whether the node may give way to something that yields the same."""
@@ -123,10 +128,10 @@ class Rewriter(Editor):
     def may_rewrite(self, *nodes: ir.Node) -> bool:
         """Tell whether the nodes may together be turned into other operators."""
         shared = constraints(nodes[0])
-        return all(
-            self.may_fold(node) and not self.is_host_op(node) and constraints(node) == shared
-            for node in nodes
-        )
+        for node in nodes:
+            if not self.may_fold(node) or self.is_host_op(node) or constraints(node) != shared:
+                return False
+        return True
 
     def attempt(self, statistic: str, node: ir.Node, remark: str = "") -> bool:
         """Announce one rewrite, and return whether to make it."""
@@ -136,6 +141,29 @@ class Rewriter(Editor):
         if remark:
             self.ctx.remark(node, remark)
         return True
+
+    def fold(self, result: ir.Value, data: Array | ir.TensorProtocol) -> ir.Value:
+        """Do as `replace_by_constant`, but let small results that are equal be one initializer.
+
+        Exporters write, and shapes give, the same few numbers thousands of times.
+        """
+        node = result.producer()
+        key: Hashable = None
+        assert node is not None
+        if slots.marks(result) or result.doc_string or node.doc_string or result.is_graph_output():
+            return self.replace_by_constant(result, data)
+        if not isinstance(data, np.ndarray):
+            key = small_tensor_key(data, _MOST_ELEMENTS_SHARED)
+        elif data.size <= _MOST_ELEMENTS_SHARED and data.dtype != object:
+            key = data.dtype, data.shape, data.tobytes()
+        twin = self._folded.get(key)
+        if twin is not None and twin.graph in (node.graph, self.model.graph):
+            self.replace(result, twin)
+            return twin
+        new = self.replace_by_constant(result, data)
+        if key is not None and new.is_initializer():
+            self._folded[key] = new
+        return new
 
     def bypass(
         self, node: ir.Node, source: ir.Value, statistic: str, through: Sequence[ir.Node] = ()

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         constant_of as constant_of,
         inner_nodes as inner_nodes,
         is_constant_node as is_constant_node,
+        is_lazy as is_lazy,
         is_static as is_static,
         matches_op as matches_op,
         op_name as op_name,

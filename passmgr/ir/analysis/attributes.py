@@ -5,14 +5,17 @@ import struct
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from passmgr.ir import slots
 from passmgr.ir.io.streaming import digest
+from passmgr.ir.structure import is_lazy
 
 _Type = ir.AttributeType
 _PLAIN = frozenset((_Type.INT, _Type.INTS, _Type.STRING, _Type.STRINGS))
 _MOST_ELEMENTS_IN_KEY = 1024
+_AS_STORED = frozenset(map(np.dtype, ("<i8", "<f4")))
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -39,10 +42,12 @@ def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> Hashable | None:
         dtype, dims = proto.data_type, tuple(proto.dims[:])
         if math.prod(dims) <= most and dtype != ir.DataType.STRING:
             return dtype, dims, proto.raw_data or tensor.tobytes()
-    elif not isinstance(tensor, ir.LazyTensor):
+    elif not is_lazy(tensor):
         dtype, dims = tensor.dtype, tensor.shape.dims
         if math.prod(dims) <= most and dtype != ir.DataType.STRING:
-            return dtype, dims, tensor.tobytes()
+            array = tensor.raw if type(tensor) is ir.Tensor else None
+            is_plain = type(array) is np.ndarray and array.dtype in _AS_STORED
+            return dtype, dims, (array if is_plain else tensor).tobytes()  # type: ignore[union-attr]
     return None
 
 

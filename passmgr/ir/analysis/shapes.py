@@ -86,6 +86,7 @@ class Shapes:
     Facts are derived on first use, so values added since are covered too, and each stays true
     under any rewrite that keeps what its value computes. A new analysis may know more, though:
     a built-in pass preserves this one only if a new one would not. O(V + E) in all.
+    Equal facts are one object, so the `id` of one that it gave stands for that fact.
     """
 
     def __init__(
@@ -120,12 +121,14 @@ class Shapes:
             if node is None:
                 facts[current] = self._kept(current, self._of_source(current))
                 continue
-            needs = _needs(node) if slots.op_type(node) == "If" else slots.inputs(node)
-            if node in entered or all(map(facts.__contains__, needs)):
-                self._derive(node)
-            else:
-                entered.add(node)
-                pending += (current, *needs)  # type: ignore[arg-type]
+            inputs: list[Any] = [*map(facts.get, slots.inputs(node))]
+            if not all(inputs) or slots.op_type(node) == "If":
+                if node not in entered:
+                    entered.add(node)
+                    pending += (current, *_needs(node))
+                    continue
+                inputs = [fact or UNKNOWN for fact in inputs]  # only a cycle leaves one out
+            self._derive(node, inputs)
         return facts[value]
 
     def assume(self, value: ir.Value, fact: Fact) -> None:
@@ -219,17 +222,17 @@ class Shapes:
             return _of_tensor(tensor)
         return known.get(key) or known.setdefault(key, _of_tensor(tensor))
 
-    def _derive(self, node: ir.Node) -> None:
+    def _derive(self, node: ir.Node, inputs: Sequence[Fact]) -> None:
         domain, op_type, reads, outputs, attributes, marks = slots.parts(node)
         facts, results = self._facts, self._memo.results
-        inputs = [facts.get(value, UNKNOWN) for value in reads]
         # The key of a large Constant would take a pass over its data.
         settings = None if not reads else settings_key(attributes) if attributes else ()
         if settings is None or (marks and is_locked(node)):
             found = self._worked_out(node, inputs)
         else:
             version = self._versions.get(op_type) or self._version_of(op_type)
-            named = tuple(map(bool, map(slots.name, outputs)))
+            is_usual = len(outputs) == 1 and slots.name(outputs[0]) != ""
+            named = is_usual or tuple(value.name != "" for value in outputs)
             operator = node.op_identifier() if domain else op_type
             signature = (operator, version, settings, named, *map(id, inputs))
             found = results.get(signature) or results.get((node, signature))  # type: ignore[assignment]
@@ -372,8 +375,8 @@ def _one_each(node: ir.Node, found: Sequence[Fact]) -> list[Fact]:
 
 
 def _needs(node: ir.Node) -> list[ir.Value]:
-    values = [value for value in node.inputs if value is not None]
-    if node.op_type == "If" and not node.domain:
+    values = [*filter(None, slots.inputs(node))]
+    if slots.op_type(node) == "If" and not node.domain:
         for branch in node.attributes.values():
             values.extend(branch.value.outputs)
     return values
