@@ -21,7 +21,7 @@ from tests.support import CASES
 pytestmark = pytest.mark.filterwarnings("ignore::passmgr.PassmgrWarning")
 
 PIPELINE = (
-    f"set-attributes,fix-shapes,watch,{EVERYTHING},try(convert-opset{{version=21}}),"
+    f"set-attributes,freeze-weights,fix-shapes,watch,{EVERYTHING},try(convert-opset{{version=21}}),"
     "channels-last,fuse-elementwise,mark-dumps"
 )
 BRANCHES = """(bool c, float[2] x) => (float[2] y) { y = If(c) <
