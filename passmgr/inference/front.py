@@ -22,7 +22,7 @@ from passmgr.ir.reference.sessions import needs_ml_dtypes
 State = onnxruntime.capi.onnxruntime_pybind11_state
 
 
-class MissingInput(InputError, ValueError):
+class InvalidValue(InputError, ValueError):
     """Also of the class that ONNX Runtime raises, which programs catch."""
 
 

@@ -1,4 +1,4 @@
-"""The class itself."""
+"""The stand-in for ONNX Runtime's class: opening a model, and each way to run it."""
 
 import functools
 import inspect
@@ -19,7 +19,7 @@ from passmgr.debug.audit import uncut_model
 from passmgr.engines.registry import EngineSource, resolve_targets
 from passmgr.errors import InputError, ModelError, OptionError, listing, suggest
 from passmgr.inference import front, settings
-from passmgr.inference.front import InvalidArgument, MissingInput, Terminated
+from passmgr.inference.front import InvalidArgument, InvalidValue, Terminated
 from passmgr.inference.providers import CPU, Listed, choose, listed, reported
 from passmgr.ir import ort
 from passmgr.ir.io.source import parse
@@ -63,7 +63,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         providers: As for ONNX Runtime, with engines' names and files allowed. By default, the CPU.
         engines: As for `compile`. They come in place of providers, if those are only the CPU.
         options: As for `compile`. They beat `sess_options`.
-        more: The other keywords of `compile`, such as `instruments`.
+        more: The other keywords of `compile`, such as `passes`.
 
     Attributes:
         compiled: The model that runs, with its `partitions`, `save` and `close`.
@@ -109,10 +109,12 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
 
     def _open(self, wanted: Listed, engines: Sequence[EngineSource] | None) -> None:
         """Compile or load the model. If that fails, the session stays as it was."""
-        if engines is not None and wanted not in ({}, {CPU: {}}):
+        if engines is not None and wanted.keys() - {CPU}:
             raise OptionError(
                 f"Both engines and the providers {listing(wanted)} are given. Keep one list."
             )
+        if engines is not None and wanted.get(CPU):
+            warn(f"{CPU} is the engine 'cpu' here, which has no {listing(wanted[CPU])}.")
         options = self._options.replace(engines=None)
         options = _under(options, settings.options_of(self._sess_options))
         if (folder := self._model_path) is not None and Path(folder).is_dir():
@@ -169,7 +171,8 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         if path := self._sess_options.optimized_model_filepath:
             if self._model_path and Path(path).exists() and Path(path).samefile(self._model_path):
                 raise OptionError(f"optimized_model_filepath: {path} is the model. Name another.")
-            write_model(api.optimize(source, engines=engines, options=options), path)
+            passes = self._more.get("passes", ())
+            write_model(api.optimize(source, passes=passes, engines=engines, options=options), path)
         return api.compile(source, engines, options=options, **self._more)
 
     def _describe(self, compiled: CompiledModel) -> None:
@@ -248,7 +251,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         """Run on the bound inputs, and fill the bound outputs. All lie in the host's memory."""
         if iobinding._session is not self._sess:
-            raise MissingInput("The IOBinding is of another session, or older than set_providers.")
+            raise InvalidValue("The IOBinding is of another session, or older than set_providers.")
         if not (targets := front.bound_outputs(iobinding)):
             raise InvalidArgument("No output is bound. Call bind_output first.")
         outputs = self.run(list(targets), front.bound_inputs(self._front, iobinding), run_options)
@@ -340,7 +343,7 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
             )
         if missing := [name for name in self._required if name not in feed]:
             hint = suggest(missing[0], map(str, feed.keys() - self._required))
-            raise MissingInput(
+            raise InvalidValue(
                 f"Required inputs ({listing(missing)}) are missing from the feed."
                 + hint.replace("Did you mean", "Did you misspell it as")
             )
