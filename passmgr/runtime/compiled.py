@@ -1,67 +1,33 @@
-"""A compiled model: one or more builds, and the choice among them by the shapes of the inputs."""
+"""A compiled model: what its user can ask of it, whichever of its builds then runs."""
 
-import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Self, overload
 
 import onnx_ir as ir
 
-from passmgr.errors import ArtifactError, InputError, PlacementError, suggest
-from passmgr.ir.reference.feeds import InputShapeError, fit_inputs
+from passmgr.errors import InputError, suggest
 from passmgr.options import Options
-from passmgr.options.findings import warn
 from passmgr.protocols.engines import Engine
 from passmgr.protocols.target import Target
 from passmgr.runtime.artifact import notes
 from passmgr.runtime.artifact.decoder import Decoder
-from passmgr.runtime.artifact.gear_folder import Shapes, write_geared
+from passmgr.runtime.artifact.gear_folder import Shapes
 from passmgr.runtime.artifact.manifest import Manifest
 from passmgr.runtime.artifact.records import CompiledPartition
 from passmgr.runtime.artifact.snapshot import Snapshot
-from passmgr.runtime.artifact.weights import FAMILIES, WEIGHTS
-from passmgr.runtime.build import Build, StepHook, remover
+from passmgr.runtime.build import Build, StepHook
+from passmgr.runtime.builds import Builds, shapes_text as shapes_text
 from passmgr.runtime.decoding import DecoderState
 from passmgr.runtime.dumping import Dumper, Hook
-from passmgr.runtime.execution.devices import Devices
 from passmgr.runtime.execution.execution_context import Observer
-from passmgr.runtime.execution.loaded import CLOSED
-from passmgr.runtime.lru import LeasingCache
 from passmgr.runtime.overlap import MOST_IN_FLIGHT, overlapped
 from passmgr.runtime.program.tasks import TaskProgram
 from passmgr.runtime.state import State
 from passmgr.wording import one_line, title
-
-_Key = tuple[tuple[str, tuple[int, ...]], ...]
-
-
-def shapes_text(shapes: Shapes) -> str:
-    """Spell shapes as the option `input_shape` does."""
-    return ";".join(f"{name}:{','.join(map(str, dims))}" for name, dims in shapes.items())
-
-
-def _folders(builds: Iterable[tuple[Shapes | None, Build]]) -> Iterator[tuple[Shapes | None, Path]]:
-    for shapes, build in builds:
-        with build.unchanged() as folder:
-            yield shapes, folder
-
-
-def _is_on_host(build: Build) -> bool:
-    """Tell whether the host does most of the build's arithmetic, or without any, has every node."""
-    used = {part.engine for part in build.manifest.partitions}
-    hosts = {name for name in used if build.targets[name].is_host}
-    flops = (notes.find(build.interface, notes.Workload) or notes.Workload()).flops
-    return hosts == used or 2 * sum(flops.get(name, 0) for name in hosts) > sum(flops.values())
-
-
-def _keeps_shapes(build: Build, bindings: Mapping[str, str]) -> bool:
-    graph = build.interface.graph
-    shapes = {value.name: value.shape for value in (*graph.inputs, *graph.outputs)}
-    return all(shapes[before] == shapes[after] for before, after in bindings.items())
 
 
 class CompiledModel:
@@ -84,43 +50,14 @@ class CompiledModel:
         snapshot: Snapshot | None = None,
     ) -> None:
         build = Build(folder, manifest, targets, temporary, Options.of(options), program, snapshot)
-        self._hold(build.interface, only=build)
+        self._hold(Builds(build.interface, only=build))
 
-    def _hold(
-        self,
-        interface: ir.Model,
-        *,
-        only: Build | None = None,
-        gears: Sequence[tuple[Shapes, Build]] = (),
-        dynamic: Build | None = None,
-        recompile: Callable[[Shapes], Build] | None = None,
-        cache_size: int = 0,
-        temporary: Path | None = None,
-    ) -> Self:
-        self.interface = interface
-        self._only, self._gears, self._dynamic = only, gears, only or dynamic
-        self._recompile = recompile
-        self._cache: LeasingCache[_Key, Build] = LeasingCache(cache_size)
+    def _hold(self, builds: Builds) -> Self:
+        self.interface, self._held = builds.interface, builds
         self._views: weakref.WeakValueDictionary[Build, CompiledModel]
-        self._views = weakref.WeakValueDictionary({only: self} if only else {})
-        self._varying = [
-            value.name or ""
-            for value in interface.graph.inputs
-            if isinstance(value.type, ir.TensorType) and value.const_value is None
-        ]
-        self._remove = remover(self, temporary)
-        self._lock = threading.Lock()
-        self._closed = False
-        self._decoder = notes.find(gears[0][1].interface, Decoder) if gears else None
-        self._devices = Devices()
-        for build in self._builds() if only is None else ():
-            self._adopt(build)
-        self._announced: weakref.WeakSet[Build] = weakref.WeakSet()
+        self._views = weakref.WeakValueDictionary({builds.only: self} if builds.only else {})
+        self._decoder = notes.find(builds.gears[0][1].interface, Decoder) if builds.gears else None
         return self
-
-    def _adopt(self, build: Build) -> None:
-        """Have the build use the same devices and loaded weights as the others."""
-        build.executor.loaded.shared = FAMILIES[build.folder / WEIGHTS] = self._devices
 
     @property
     def folder(self) -> Path:
@@ -165,7 +102,7 @@ class CompiledModel:
     @property
     def profile_files(self) -> list[Path]:
         """The Chrome traces and the costs that ``profiling_mode`` has written, if it has."""
-        profiles = (build.executor.profile for build in self._builds())
+        profiles = (build.executor.profile for build in self._held.all())
         return [path for profile in profiles if profile for path in profile.files]
 
     @property
@@ -180,7 +117,7 @@ class CompiledModel:
     @property
     def is_shaped(self) -> bool:
         """Whether the shapes of the inputs choose the build."""
-        return self._only is None
+        return self._held.only is None
 
     @property
     def max_context(self) -> int | None:
@@ -190,17 +127,17 @@ class CompiledModel:
     @property
     def gears(self) -> list[dict[str, tuple[int, ...]]]:
         """The shapes of the inputs in each gear."""
-        return [dict(shapes) for shapes, _ in self._gears]
+        return [dict(shapes) for shapes, _ in self._held.gears]
 
     @property
     def recompiled(self) -> list[dict[str, tuple[int, ...]]]:
         """The shapes in the cache of ``lazy_recompile``, the one used last at the end."""
-        return list(map(dict, self._cache.held()))
+        return list(map(dict, self._held.recompiled.held()))
 
     @property
     def takes_any_shape(self) -> bool:
         """Whether inputs that fit `interface`, but no gear, can be run."""
-        return self._dynamic is not None or self._recompile is not None
+        return self._held.takes_any_shape
 
     def run(
         self, inputs: Mapping[str, Any] | None = None, *, observer: Observer | None = None
@@ -214,12 +151,12 @@ class CompiledModel:
             EngineError: A partition failed or timed out, or memory ran out. The message names it.
         """
         inputs = {} if inputs is None else inputs
-        if self._only is not None:
-            return self._only.run(inputs, {}, {}, None, observer)[0]
+        if self._held.only is not None:
+            return self._held.only.run(inputs, {}, {}, None, observer)[0]
         if self._decoder is not None:
             return self.bind().run(inputs, observer=observer)
-        with self._chosen(shapes := self._shapes_of(inputs)) as build:
-            return self._announce(build, shapes).run(inputs, {}, {}, None, observer)[0]
+        with self._held.chosen(shapes := self._held.shapes_of(inputs)) as build:
+            return self._held.announce(build, shapes).run(inputs, {}, {}, None, observer)[0]
 
     def run_many(
         self, requests: Iterable[Mapping[str, Any]], *, in_flight: int | None = None
@@ -232,7 +169,7 @@ class CompiledModel:
             in_flight: How many at once; by default, one more than there are devices.
         """
         if in_flight is None:
-            devices = max((len(b.executor.program.devices) for b in self._builds()), default=1)
+            devices = max((len(b.executor.program.devices) for b in self._held.all()), default=1)
             in_flight = min(devices + 1, MOST_IN_FLIGHT)
         return overlapped(self.run, requests, in_flight)
 
@@ -242,7 +179,7 @@ class CompiledModel:
         Raises:
             InputError: They fit no gear. The message lists the gears.
         """
-        return self._as_model(self._chosen(shapes := self._shapes_of(inputs)), shapes)
+        return self._as_model(self._held.chosen(shapes := self._held.shapes_of(inputs)), shapes)
 
     @overload
     def bind(self) -> DecoderState: ...
@@ -262,19 +199,19 @@ class CompiledModel:
             bindings: From the name of each such input to that of its output.
             initial: The first value of each that has no default.
         """
-        self._check_open()
+        self._held.check_open()
         if self._decoder is not None:
             if bindings is not None or initial is not None:
                 raise InputError("With max_context, the cache is bound already. Call bind() bare.")
             name, axis = next(iter(self._decoder.token_inputs.items()))
-            gears = {s[name][axis]: self._announce(build, s) for s, build in self._gears}
+            gears = {s[name][axis]: self._held.announce(build, s) for s, build in self._held.gears}
             return DecoderState(self.interface, self._decoder, gears)
         if bindings is None:
             raise InputError(
                 "Say which outputs feed which inputs, as in bind({'past': 'present'}), or compile "
                 "a language model with max_context."
             )
-        return State(self.interface, self._for_state, self._first(), bindings, initial or {})
+        return State(self.interface, self._held.for_state, self._first(), bindings, initial or {})
 
     def watch(self, names: Iterable[str], callback: Callable[[str, Any], object]) -> Observer:
         """Return an observer for `run` that calls ``callback(name, value)`` for these values.
@@ -300,7 +237,7 @@ class CompiledModel:
     def describe_tasks(self) -> str:
         """Return each build's devices, and its tasks in the order in which they are issued."""
         titles: dict[Build, list[str]] = {}
-        for shapes, build in self._standing() or [(None, self._first())]:
+        for shapes, build in self._held.standing() or [(None, self._first())]:
             heading = "Any shape" if shapes is None else f"Gear {one_line(shapes_text(shapes))}"
             titles.setdefault(build, []).extend([heading] * self.is_shaped)
         return "\n\n".join("\n".join([*t, b.executor.describer.text()]) for b, t in titles.items())
@@ -312,16 +249,16 @@ class CompiledModel:
             shapes: Those of the inputs with symbolic sizes; by default, the first gear's. Without
                 any, only the buffers whose size is the same in every run are listed.
         """
-        if self._only is not None or not shapes:
-            return self._first().schedule(self._gears[0][0] if self._gears else shapes)
+        if self._held.only is not None or not shapes:
+            return self._first().schedule(self._held.gears[0][0] if self._held.gears else shapes)
         given = {name: tuple(dims) for name, dims in shapes.items()}
-        with self._chosen(given) as build:
+        with self._held.chosen(given) as build:
             return build.schedule(given)
 
     def prepare(self, progress: Callable[[int, int], None] | None = None) -> None:
         """Open the devices and load each build's partitions now, and not on its first run."""
-        self._check_open()
-        for build in self._builds():
+        self._held.check_open()
+        for build in self._held.all():
             with build.unchanged():
                 build.executor.prepare(progress)
 
@@ -331,32 +268,11 @@ class CompiledModel:
         A loaded model does not compile, so with ``lazy_recompile`` the shapes in the cache are
         saved as gears, beside a build for any shape if the engines can make one.
         """
-        self._check_open()
-        if self._only is not None:
-            self._only.save(path)
-            return
-        with ExitStack() as stack:
-            builds = self._standing()
-            if self._recompile is not None:
-                cached = [
-                    (dict(k), stack.enter_context(self._lease(k))) for k in self._cache.held()
-                ]
-                builds = [*self._gears, *cached]
-                try:
-                    builds.append((None, self._any_shape()))
-                except PlacementError:
-                    if not builds:
-                        raise
-            write_geared(path, self.interface, _folders(builds))
+        self._held.save(path)
 
     def close(self) -> None:
         """Free the devices, the partitions, and the temporary files."""
-        with self._lock:
-            self._closed = True
-        self._cache.close()
-        for build in self._builds():
-            build.close()
-        self._remove()
+        self._held.close()
 
     def __enter__(self) -> Self:
         return self
@@ -366,8 +282,9 @@ class CompiledModel:
 
     def __repr__(self) -> str:
         if self.is_shaped:
-            others = "recompiled" if self._recompile else "dynamic" if self._dynamic else "refused"
-            return f"<ShapedModel: {len(self._gears)} gears, other shapes {others}>"
+            held = self._held
+            others = "recompiled" if held.recompile else "dynamic" if held.dynamic else "refused"
+            return f"<ShapedModel: {len(held.gears)} gears, other shapes {others}>"
         names = ", ".join(title(e.name, e.simulated) for e in self.manifest.engines)
         return f"<CompiledModel: {len(self.partitions)} partitions for {names}>"
 
@@ -376,115 +293,16 @@ class CompiledModel:
         self, lease: AbstractContextManager[Build], shapes: Shapes
     ) -> Iterator["CompiledModel"]:
         with lease as build:
-            self._announce(build, shapes)
+            self._held.announce(build, shapes)
             yield self._views.get(build) or self._views.setdefault(
-                build, object.__new__(CompiledModel)._hold(build.interface, only=build)
+                build, object.__new__(CompiledModel)._hold(Builds(build.interface, only=build))
             )
 
-    def _chosen(self, given: Shapes) -> AbstractContextManager[Build]:
-        self._check_open()
-        if self._recompile is not None and self._gear(given) is None:
-            return self._lease(tuple((n, given[n]) for n in self._varying if n in given))
-        return nullcontext(self._lasting(given))
-
-    def _gear(self, given: Shapes) -> Build | None:
-        for shapes, build in self._gears:
-            if all(given.get(name, dims) == dims for name, dims in shapes.items()):
-                return build
-        return None
-
-    def _lasting(self, given: Shapes) -> Build:
-        """Return a build that stays open: the gear of these shapes, or else the one for any."""
-        if build := self._gear(given):
-            return build
-        if self.takes_any_shape:
-            return self._any_shape()
-        way_out = (
-            "Pad the inputs to a gear, add one to dynamic_dims, or compile with "
-            "compile_hybrid_mode=1. For a language model, use max_context instead."
-        )
-        if self._decoder is not None:
-            way_out = "run() and bind() take any number of tokens."
-        raise InputError(
-            f"No gear has the shapes {self._geared(given)}. {self._gear_list()}\n{way_out}"
-        )
-
-    def _for_state(
-        self, inputs: Mapping[str, Any], bound: Shapes, bindings: Mapping[str, str]
-    ) -> Build:
-        if self._only is not None:
-            return self._only
-        self._check_open()
-        shapes = self._shapes_of(inputs, bound)
-        build = self._lasting(shapes)
-        if self.takes_any_shape and not _keeps_shapes(build, bindings):
-            build = self._any_shape()  # a run of several steps would leave the gear
-        return self._announce(build, shapes)
-
-    def _announce(self, build: Build, given: Shapes) -> Build:
-        """Warn, once for each build, where `partitions` shows a device and a run goes without."""
-        if self._gears and build not in self._announced:
-            self._announced.add(build)
-            if _is_on_host(build) and not _is_on_host(self._gears[0][1]):
-                which, way_out = "a build", "`passmgr explain` with those shapes says why."
-                if build is self._dynamic:
-                    which = "the build for any shape"
-                    way_out = "Pad the inputs to a gear or, for a language model, use max_context."
-                warn(
-                    f"A run with the shapes {self._geared(given)} takes {which}, which lies on "
-                    f"the CPU, unlike the first gear. {way_out}"
-                )
-        return build
-
-    def _lease(self, key: _Key) -> AbstractContextManager[Build]:
-        assert self._recompile is not None
-        return self._cache.lease(key, functools.partial(self._recompile, dict(key)))
-
-    def _standing(self) -> list[tuple[Shapes | None, Build]]:
-        return [*self._gears, *([(None, self._dynamic)] if self._dynamic else [])]
-
     def _builds(self) -> list[Build]:
-        return list(dict.fromkeys(build for _, build in self._standing()))
+        return self._held.all()
 
     def _first(self) -> Build:
-        if self._gears:
-            return self._gears[0][1]
-        try:
-            return self._any_shape()
-        except PlacementError:  # the engines need static shapes
-            if not (keys := self._cache.held()):
-                raise
-            with self._lease(keys[-1]) as build:
-                return build
-
-    def _any_shape(self) -> Build:
-        with self._lock:
-            if self._dynamic is None:
-                self._check_open()
-                assert self._recompile is not None
-                self._dynamic = self._recompile({})
-                self._adopt(self._dynamic)
-            return self._dynamic
-
-    def _shapes_of(self, inputs: Mapping[str, Any], bound: Shapes | None = None) -> Shapes:
-        try:
-            feeds = fit_inputs(self.interface, inputs, bound or ())
-        except InputShapeError as error:
-            if self.takes_any_shape:
-                raise
-            raise InputShapeError(f"{error} {self._gear_list()}") from None
-        shapes = {name: value.shape for name, value in feeds.items() if hasattr(value, "shape")}
-        return {**shapes, **(bound or {})}
-
-    def _geared(self, given: Shapes) -> str:
-        return shapes_text({name: given[name] for name in self._gears[0][0] if name in given})
-
-    def _gear_list(self) -> str:
-        return "The gears are:" + "".join(f"\n  {shapes_text(s)}" for s, _ in self._gears)
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ArtifactError(CLOSED)
+        return self._held.first()
 
 
 class ShapedModel(CompiledModel):
@@ -515,7 +333,7 @@ class ShapedModel(CompiledModel):
                 model.step_hook.dumper = dumper
             return model._first()
 
-        self._hold(
+        builds = Builds(
             interface,
             gears=[
                 (shapes, first_in.setdefault(m._first().folder, take(m))) for shapes, m in gears
@@ -525,3 +343,4 @@ class ShapedModel(CompiledModel):
             cache_size=options.recompile_cache_size,
             temporary=temporary,
         )
+        self._hold(builds)

@@ -16,7 +16,7 @@ from passmgr.compiler.plan.placement import place_as_asked
 from passmgr.errors import PassmgrWarning, PlacementError, listening
 from passmgr.ir.analysis.declared_types import infer_types
 from passmgr.ir.analysis.effects import opset_of
-from passmgr.ir.analysis.shapes import Shapes
+from passmgr.ir.analysis.shapes import Shapes, shapes
 from passmgr.ir.control import is_after
 from passmgr.ir.copying import replace_contents
 from passmgr.ir.names import repair_value_names
@@ -34,7 +34,7 @@ class Editor(Rewriter):
 
     @functools.cached_property
     def shapes(self) -> Shapes:
-        return Shapes.of(self.model)
+        return shapes(self.model, self.ctx)
 
     @functools.cached_property
     def applier(self) -> Applier:

@@ -42,8 +42,14 @@ def _unpacked(op: Builder, packed: Term, bits: int, *, signed: bool = False) -> 
         dims = [*packed.dims[:-1], length]
 
         def unpack(array: Array) -> Array:
-            codes = np.stack([array >> shift & 2**bits - 1 for shift in shifts], -1)
-            return np.reshape(codes.view(dtype.numpy()) - middle, dims)
+            # Each byte is widened to one for each of its codes, which are then shifted into place.
+            wide = np.ascontiguousarray(array, f"<u{len(shifts)}")
+            for step in (12, 6) if bits == 2 else (4,):
+                wide |= wide << step
+            codes = wide.view(dtype.numpy())
+            codes &= 2**bits - 1
+            codes -= middle
+            return codes.reshape(dims)
 
         return op.computed(unpack, packed, dtype=dtype, dims=dims)
     kept = [None] * packed.rank

@@ -30,7 +30,8 @@ class LayoutCache:
         self._misses = 0
         # One launch has all its buffers at once, so a plan saves no memory, only later runs' time.
         launches = sum(isinstance(task, Launch) for task in program.tasks)
-        self._may_wait = program.symbolic and launches == 1
+        is_limited = options.device_memory or options.graph_memory_max_size
+        self._may_wait = program.symbolic and launches == 1 and not is_limited
         nothing = (0,) * len(program.layout.arenas)
         self._pool_only = Layout({}, nothing, nothing)
         limits = [arena_limit(device, options) for device in program.devices]
