@@ -1,10 +1,22 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+from example_operator import RULES
 
-from passmgr.testing import CheckFailed, check_engine, check_golden, check_pass, models
+import passmgr
+from passmgr.testing import (
+    CheckFailed,
+    check_engine,
+    check_golden,
+    check_pass,
+    check_rule,
+    models,
+    parse_model,
+)
 
 PATTERN = "(float[] x) => (float[] y) { minus = Neg(x) y = %s(minus) }"
+SOFTSIGN = "(float[N] x) => (float[N] y) { y = Softsign(x) }"
 
 
 def test_golden():
@@ -22,4 +34,15 @@ def test_an_odd_function_is_caught():
 
 
 def test_engine():
-    assert check_engine("numpy").ops == {"Abs", "Add", "Mul", "Neg", "Tanh"}
+    assert check_engine("numpy").ops >= {"Abs", "Add", "Mul", "Neg", "Tanh"}
+
+
+def test_rule():
+    assert check_rule(RULES[0], SOFTSIGN)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "numpy{inner=float64}", "ascend-sim", "cpu"])
+def test_operator(engine):
+    text = SOFTSIGN.replace("Softsign", "example.Squash<knee = 3.0>")
+    compiled = passmgr.compile(parse_model(text), [engine])
+    assert compiled.run({"x": np.float32([-1, 3])})["y"].tolist() == [-0.25, 0.5]

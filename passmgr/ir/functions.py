@@ -34,7 +34,7 @@ def inline_functions(model: onnx.ModelProto) -> Calls | None:
     calls = Calls({key: function.SerializeToString() for key, function in functions.items()}, [])
     for graph in protos.graphs_of(model.graph):
         nodes = []
-        pending: list[tuple[onnx.NodeProto, Call | None]] = [(n, None) for n in graph.node][::-1]
+        pending: list[tuple[onnx.NodeProto, Call | None]] = [(n, None) for n in graph.node[::-1]]
         while pending:
             node, caller = pending.pop()
             callee = functions.get(_called(node))

@@ -233,8 +233,11 @@ class PluginName(Choice):
         self._registry = registry
 
     def read(self, raw: object) -> str:
-        is_other = isinstance(raw, str) and raw not in self.values
-        return str(raw) if is_other and raw in self._registry.names() else super().read(raw)
+        if not isinstance(raw, str) or raw in self.values:
+            return super().read(raw)
+        if raw not in (names := self._registry.names()):
+            raise self.refuse(raw, suggest(raw[:80], names))
+        return raw
 
     def allowed(self) -> str:
         return f"{super().allowed()}, or a plugin's name"

@@ -85,7 +85,9 @@ def test_what_a_plugin_returns_is_checked(options, words, plugins):
         layout(**options)
 
 
-def test_a_name_that_is_not_installed_is_refused():
+def test_a_name_that_is_not_installed_is_refused(plugins):
+    with pytest.raises(OptionError, match="Did you mean 'apart'"):
+        layout(partition_strategy="appart")
     with pytest.raises(OptionError, match="Did you mean 'fewest'"):
         layout(partition_strategy="fewst")
 

@@ -1,7 +1,6 @@
 """Running each engine's own passes on its partitions, and placing what they made."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -45,9 +44,8 @@ def run_early_passes(model: ir.Model, target: Target, ctx: Context) -> bool:
     They see the partitions that it would get if it took every node. So what is pinned elsewhere,
     forced onto the host or taken by an earlier engine is out of their reach.
     """
-    willing = Target(engine=target.engine, name=target.name, support=_takes_all)
-    parts = {name: getattr(target, name) for name in ("is_host", "sub_engines", "aliases")}
-    targets = [replace(willing, **parts) if each is target else each for each in ctx.targets]
+    at = ctx.targets.index(target)
+    targets = [*ctx.targets[:at], *map(_willing, ctx.targets[at:])]
     options = ctx.options.replace(**dict.fromkeys(_CUT_FURTHER))
     plan = cut(place(Candidates(model, targets, options, Support())), "composite")
     before = {op_name(node) for node in all_nodes(model.graph)}
@@ -67,8 +65,14 @@ def run_early_passes(model: ir.Model, target: Target, ctx: Context) -> bool:
     return made is not None
 
 
-def _takes_all(model: ir.Model) -> dict[ir.Node, Verdict]:
-    return dict.fromkeys(all_nodes(model.graph), Verdict.yes())
+def _willing(target: Target) -> Target:
+    """Return a target that pins know by the same names, and that takes all, without limits."""
+
+    def support(model: ir.Model) -> dict[ir.Node, Verdict]:
+        return dict.fromkeys(all_nodes(model.graph), Verdict.yes())
+
+    kept = ("engine", "name", "is_host", "sub_engines", "aliases")
+    return Target(support=support, **{name: getattr(target, name) for name in kept})
 
 
 def _run_on_partitions(

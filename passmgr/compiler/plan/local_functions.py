@@ -14,7 +14,7 @@ from passmgr.ir.copying import Copier, probe_model
 from passmgr.ir.custom.operator import LOCAL, LocalFunction, declared
 from passmgr.ir.editing import constraints
 from passmgr.ir.names import defined_values
-from passmgr.ir.source_record import Call, Calls, source_of
+from passmgr.ir.source_record import Call, Calls, set_source, source_of
 from passmgr.ir.structure import all_nodes, constant, inner_nodes, reads
 from passmgr.protocols.passes import Context, Pass
 from passmgr.protocols.support import Support
@@ -39,6 +39,8 @@ class KeepFunctions(Pass):
 
     def run(self, model: ir.Model, ctx: Context) -> bool:
         calls = source_of(model).calls
+        if calls is not None:  # later passes make the record untrue
+            set_source(model, replace(source_of(model), calls=None))
         is_asked = any(target.name != DEFAULT_HOST for target in ctx.targets)
         # A language model's layers have been rewritten, and are no longer the function's.
         if calls is None or not is_asked or ctx.options.max_context or model.ir_version < 4:
@@ -153,6 +155,7 @@ class _Functions:
     def __init__(self, stored: Mapping[ir.OperatorIdentifier, bytes], model: ir.Model) -> None:
         self._stored, self._opsets = stored, model.opset_imports
         self._known: dict[ir.OperatorIdentifier, LocalFunction | None] = {}
+        self._heights: dict[ir.OperatorIdentifier, int] = {}
 
     def get(self, identifier: ir.OperatorIdentifier, depth: int = 0) -> LocalFunction | None:
         if identifier not in self._known:
@@ -172,7 +175,8 @@ class _Functions:
         known = {key: callee for key, callee in callees.items() if callee is not None}
         # The host computes a declared operator only outside functions.
         is_plain = not any(declared(n) for n in nodes if (n.domain, n.op_type, "") not in known)
-        if len(known) < len(callees) or not is_plain:
+        self._heights[identifier] = 1 + max((self._heights[key] for key in known), default=0)
+        if len(known) < len(callees) or not is_plain or self._heights[identifier] > _DEEPEST:
             return None
         return LocalFunction(f"{domain}::{name}", proto, callees=known)
 

@@ -109,6 +109,11 @@ def _sized(fact: Fact) -> Fact:
     return Fact(fact.dtype, tuple(d if isinstance(d, int) else _ANY_SIZE for d in dims), fact.array)
 
 
+def _guessed(value: ir.Value) -> Fact:
+    dims: Any = value.shape
+    return _sized(Fact(value.dtype, dims))
+
+
 def _attributes(node: ir.Node) -> dict[str, Any]:
     return {name: python_value(attribute) for name, attribute in node.attributes.items()}
 
@@ -150,7 +155,7 @@ def flops_of(operator: Operator, node: ir.Node) -> tuple[float, bool] | None:
     from passmgr.ir.analysis.shapes import Shapes  # both import this module
     from passmgr.ir.analysis.work import work_of
 
-    inputs = [_sized(Fact(v.dtype, v.shape and tuple(v.shape))) if v else None for v in node.inputs]
+    inputs = [_guessed(value) if value else None for value in node.inputs]
     if operator.flops is not None:
         try:
             return float(operator.call(operator.flops, inputs, _attributes(node))), False

@@ -50,11 +50,16 @@ def _adopt_opset(function: onnx.FunctionProto, opset: int | None) -> None:
     for entry in function.opset_import:
         if opset and not protos.plain_domain(entry.domain):
             op_types = {node.op_type for node in protos.nodes_of(function) if not node.domain}
-            pairs = (
-                [protos.schema_of("", op, v) for v in (entry.version, opset)] for op in op_types
-            )
-            if all(own and other and protos.reads_alike(own, other) for own, other in pairs):
+            if all(_means_the_same(op_type, entry.version, opset) for op_type in op_types):
                 entry.version = opset
+
+
+def _means_the_same(op_type: str, written: int, opset: int) -> bool:
+    own, other = protos.schema_of("", op_type, written), protos.schema_of("", op_type, opset)
+    if own is None or other is None:
+        return False
+    # An older definition may take fewer types.
+    return own.since_version <= other.since_version and protos.reads_alike(own, other)
 
 
 def _needed(model: onnx.ModelProto) -> list[str]:
@@ -177,9 +182,9 @@ class Stepped:
 
     def _step(self, nodes: list[onnx.NodeProto], later: set[str]) -> Callable[[_Values], Any]:
         node, whole = nodes[0], self._whole
-        if whole.is_in_numpy(node):
+        if whole.is_in_numpy(node) and (operator := declared(node)):
             attributes = {attribute.name: python_value(attribute) for attribute in node.attribute}
-            compute = functools.partial(_in_numpy, declared(node), node, attributes)
+            compute = functools.partial(_in_numpy, operator, node, attributes)
         elif whole.is_apart(node) and protos.node_bodies(node):
             if node.op_type not in ("If", "Loop"):
                 raise EngineError(
