@@ -213,8 +213,9 @@ def _read_proto(path: Path, value: ir.Value) -> Any:
             return helper.to_array(proto, str(path.parent))
         if not proto.ListFields() or (kind is onnx.SequenceProto and not proto.elem_type):
             raise DecodeError
-        readers = {onnx.SequenceProto: helper.to_list, onnx.OptionalProto: helper.to_optional}
-        return readers.get(kind, helper.to_dict)(proto)
+        if kind is onnx.MapProto:
+            return helper.to_dict(proto)
+        return helper.to_list(proto) if kind is onnx.SequenceProto else helper.to_optional(proto)
     except (DecodeError, ValueError, TypeError, KeyError, IndexError, onnx.checker.ValidationError):
         raise InputError(
             f"{path} is damaged, or is not the onnx.{kind.__name__} that {value.name!r} needs."

@@ -29,6 +29,7 @@ from passmgr.ir.writing import write_model
 from passmgr.options import Options
 from passmgr.options.findings import warn
 from passmgr.passes.fix_shapes import fix_shapes
+from passmgr.protocols.engines import Engine
 from passmgr.runtime.compiled import CompiledModel
 from passmgr.runtime.loading import load
 from passmgr.threads import Worker
@@ -99,13 +100,9 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         self._pool = ThreadPoolExecutor(thread_name_prefix="passmgr-run")
         if engines is None and self._options.given("engines"):
             engines = self._options.engines
-        if engines is not None:
-            engines = (
-                list(engines)
-                if isinstance(engines, Iterable) and not isinstance(engines, str)
-                else [engines]
-            )
-        self._open(listed(providers, provider_options), engines)
+        if isinstance(engines, str | os.PathLike | Engine):
+            engines = [engines]
+        self._open(listed(providers, provider_options), None if engines is None else [*engines])
 
     def _open(self, wanted: Listed, engines: Sequence[EngineSource] | None) -> None:
         """Compile or load the model. If that fails, the session stays as it was."""
@@ -144,7 +141,10 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         targets = resolve_targets(options, engines or ())
         compiled = load(folder, [target.engine for target in targets], options)
         own = [engine.name for engine in compiled.manifest.engines]
-        late = [*self._more, *["engines"] * any(target.name not in own for target in targets)]
+        # Objects may be only those that are not installed. Names ask for another compile.
+        named = [target.name for target in targets]
+        by_name = any(isinstance(engine, str | os.PathLike) for engine in engines or ())
+        late = [*self._more, *["engines"] * (named != own if by_name else not {*named} <= {*own})]
         late += ["optimized_model_filepath"] * bool(self._sess_options.optimized_model_filepath)
         if self._given is not None:
             shapes, weights = settings.overrides(self._given, compiled.interface)
@@ -377,9 +377,10 @@ def _under(options: Options, weaker: Mapping[str, Any]) -> Options:
 
 def _parsed(content: bytes, data_folder: str | None) -> onnx.ModelProto | ir.Model:
     try:
-        proto = parse(content)
+        parse(content)  # which says what else the bytes may be
     except ModelError as error:
         raise ModelError(f"The bytes cannot be read: {error}") from None
+    proto = onnx.ModelProto.FromString(content)
     if data_folder is None:
         return proto
     model = ir.serde.deserialize_model(proto)

@@ -183,6 +183,8 @@ def test_a_folder_keeps_its_engines_and_its_weights(tmp_path):
     assert InferenceSession(folder, threads).get_providers() == ["ascend-sim", CPU]
     with pytest.warns(PassmgrWarning, match="compiled for 'ascend-sim'"):
         InferenceSession(folder, providers=[CPU])
+    with pytest.warns(PassmgrWarning, match="'engines' can change nothing"):
+        InferenceSession(folder, engines=["cpu"])
     threads.add_free_dimension_override_by_name("n", 2)
     with pytest.warns(PassmgrWarning, match="'add_free_dimension_override' can change nothing"):
         InferenceSession(folder, threads)
