@@ -16,7 +16,7 @@ class Dce(RewritePass):
     def rewrite(self, editor: Rewriter) -> None:
         model, ctx = editor.model, editor.ctx
         # Backwards, and a body before the nodes ahead of it, so one sweep finds everything.
-        pending = list(model.graph)
+        pending = list(model.graph) if editor.has_unread_results() else []
         while pending:
             node = pending.pop()
             if editor.is_dead(node) and editor.attempt("dead nodes", node):

@@ -1,8 +1,10 @@
 """Fusing MatMul and Add into Gemm."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from passmgr.sdk.forms import Form, FormChooser
+from passmgr.sdk.forms import Emit, Form, FormChooser, Operand
 from passmgr.sdk.rewriting import (
     IEEE_FLOATS,
     RewritePass,
@@ -32,6 +34,10 @@ class FuseMatmulAdd(RewritePass):
                         break
 
 
+def _in_pieces(emit: Emit, inputs: Sequence[Operand]) -> ir.Value:
+    return emit("Add", [emit("MatMul", inputs[:2]), inputs[2]])
+
+
 def _fuse(
     matmul: ir.Node, add: ir.Node, bias: ir.Value | None, editor: Rewriter, chooser: FormChooser
 ) -> bool:
@@ -48,8 +54,8 @@ def _fuse(
     if any(dim not in (1, full) for dim, full in zip(offset[::-1], result[::-1], strict=False)):
         return False
     inputs = [*matmul.inputs, bias]
-    fused = Form(inputs, product, lambda emit, given: emit("Gemm", given))
-    pieces = Form(inputs, product, lambda emit, x: emit("Add", [emit("MatMul", x[:2]), x[2]]))
+    fused = Form(inputs, product, lambda emit, given: emit("Gemm", given), kind="Gemm")
+    pieces = Form(inputs, product, _in_pieces, kind="MatMul and Add")
     if not editor.may_rewrite(matmul, add) or not chooser.prefers_fused(fused, pieces):
         return False
     if not editor.attempt("fused products", add, f"fused with MatMul {matmul.name!r} into a Gemm"):

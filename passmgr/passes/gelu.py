@@ -56,7 +56,7 @@ def _forms(
 ) -> tuple[Form, Form | None]:
     """Return the operator and its pieces."""
     settings = {"approximate": "tanh"} if approximate == "tanh" else {}
-    fused = Form([x], result, lambda emit, inputs: emit("Gelu", inputs, settings), _OPSET)
+    fused = Form([x], result, lambda emit, x: emit("Gelu", x, settings), _OPSET, approximate)
     rule = "gelu-by-tanh" if settings else "gelu-by-erf"
     return fused, chooser.pieces(rule, "Gelu", settings, fused)
 

@@ -23,24 +23,30 @@ class InferShapes(Pass):
         unwritten = set(source_of(model).inferred)
         untyped: list[ir.Value] = []
         changed = False
+        # Layers repeat both: equal facts are one object, and so are equal inferred shapes.
+        known: dict[tuple[int, int], tuple[ir.Shape | None, ir.Shape]] = {}
         for node in all_nodes(model.graph):
-            for value in results(node):
-                if node in fragile or (value.is_graph_output() and node.graph is model.graph):
+            for value in () if node in fragile else results(node):
+                if value.is_graph_output() and node.graph is model.graph:
                     continue
-                dtype, dims, _ = facts[value]
+                dtype, dims, _ = fact = facts[value]
                 if dtype is None:
                     untyped += [value] if value.type is None else []
                     continue
                 forced = bool(node.metadata_props and keys.FORCE_UNKNOWN_SHAPE.get(node))
-                declared = None if forced else value.shape
-                shape = declared if dims is None else _refined(declared, dims, facts)
-                if dims is None and value in unwritten:  # nothing of ours to add
+                shape = declared = None if forced else value.shape
+                if dims is not None:
+                    if (key := (id(fact), id(declared))) not in known:
+                        known[key] = declared, _refined(declared, dims, facts)
+                    shape = known[key][1]
+                elif value in unwritten:  # nothing of ours to add
                     continue
                 if value.type is not None and value not in unwritten and _same(shape, value.shape):
                     continue
                 if ctx.step(f"shaped values: {value.name!r}"):
                     ctx.count("shaped values")
-                    value.type, value.shape = value.type or ir.TensorType(dtype), shape
+                    value.type = value.type or ir.TensorType(dtype)
+                    value.shape = None if shape is None else shape.copy()
                     unwritten.discard(value)
                     changed = True
         if changed:
@@ -68,4 +74,4 @@ def _refined(declared: ir.Shape | None, dims: Dims, facts: Shapes) -> ir.Shape:
 def _same(first: ir.Shape | None, second: ir.Shape | None) -> bool:
     if first is None or second is None:
         return first is second
-    return list(map(str, first)) == list(map(str, second))
+    return first == second or list(map(str, first)) == list(map(str, second))

@@ -60,7 +60,8 @@ def _forms(
     """Return a normalisation over the last `count` axes, and its pieces."""
     op_type, settings = "LayerNormalization", {"axis": -count, "epsilon": epsilon}
     given = [value for value in inputs if value is not None]
-    fused = Form(given, result, lambda emit, inputs: emit(op_type, inputs, settings), _OPSET)
+    kind = count, epsilon
+    fused = Form(given, result, lambda emit, x: emit(op_type, x, settings), _OPSET, kind)
     return fused, chooser.pieces("layer-norm-by-reductions", op_type, settings, fused)
 
 

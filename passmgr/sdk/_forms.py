@@ -2,14 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
+from passmgr.ir.analysis.attributes import tensor_key
 from passmgr.ir.analysis.facts import Fact
+from passmgr.ir.io.tensors import holds_weight
 from passmgr.protocols.target import Target
 from passmgr.rules.goals import Goal, operand_of
 from passmgr.rules.rule import Rule
@@ -32,12 +34,17 @@ class Emit(Protocol):
 
 @dataclass(frozen=True)
 class Form:
-    """One way to compute `result` from `inputs`, which needs `opset` or later."""
+    """One way to compute `result` from `inputs`, which needs `opset` or later.
+
+    Forms of one `kind`, other than None, build the same nodes. Engines are then asked only once
+    about those whose operands are alike.
+    """
 
     inputs: Sequence[Operand]
     result: ir.Value
     build: Callable[[Emit, Sequence[Operand]], ir.Value]
     opset: int = 0
+    kind: Hashable = None
 
     def put_in_place(
         self, editor: Rewriter, root: ir.Node, fused: Sequence[ir.Node] = ()
@@ -69,6 +76,7 @@ class FormChooser:
     def __init__(self, editor: Rewriter, mode: Mode = "auto") -> None:
         self._editor = editor
         self._mode = mode
+        self._taken: dict[Hashable, bool] = {}
 
     @functools.cached_property
     def _search(self) -> Search:
@@ -109,7 +117,7 @@ class FormChooser:
             result: ir.Value = values[derivation.results[0]]
             return result
 
-        return Form(fused.inputs, fused.result, build)
+        return Form(fused.inputs, fused.result, build, kind=(rule, goal))
 
     def prefers_fused(self, fused: Form, pieces: Form) -> bool:
         """Tell whether the first engine that takes either form takes the fused one."""
@@ -130,8 +138,22 @@ class FormChooser:
         return any(map(self._editor.is_host_op, probe.graph))
 
     def _takes(self, target: Target, form: Form) -> bool:
-        probe = self._probe(form)
-        return not (self._names_host_op(probe) or self._editor.ctx.support.refusal(target, probe))
+        operands = map(self._outline, (*form.inputs, form.result))
+        key = (target, form.kind, form.opset, self._editor.opset, *operands)
+        if form.kind is None or key not in self._taken:
+            probe, support = self._probe(form), self._editor.ctx.support
+            self._taken[key] = not (self._names_host_op(probe) or support.refusal(target, probe))
+        return self._taken[key]
+
+    def _outline(self, operand: Operand) -> Hashable:
+        """Return what a signature holds of an operand."""
+        if operand is None:
+            return None
+        if isinstance(operand, np.ndarray):
+            return operand.dtype, operand.shape, operand.tobytes()
+        (dtype, dims, _), tensor = self._editor.shapes[operand], self._editor.tensor(operand)
+        sizes = dims and tuple(dim if isinstance(dim, int) else None for dim in dims)
+        return dtype, sizes, tensor is not None and (holds_weight(tensor) or tensor_key(tensor))
 
     def _probe(self, form: Form) -> ir.Model:
         editor = self._editor

@@ -4,6 +4,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from itertools import chain, filterfalse
 
 import numpy as np
 import onnx_ir as ir
@@ -16,7 +17,13 @@ from passmgr.ir.analysis.shapes import Shapes, is_locked, shapes
 from passmgr.ir.control import DOMAIN, is_after
 from passmgr.ir.editing import Editor, constraints, is_read, is_watched
 from passmgr.ir.evaluation import bytes_of
-from passmgr.ir.structure import constant_of, inner_nodes, is_constant_node, matches_op
+from passmgr.ir.structure import (
+    constant_of,
+    graphs_and_nodes,
+    inner_nodes,
+    is_constant_node,
+    matches_op,
+)
 from passmgr.ir.writing import collector_paused
 from passmgr.protocols.passes import Context, Pass
 
@@ -204,6 +211,13 @@ class Rewriter(Editor):
             and not must_stay(node)
             and not any(map(self.is_annotated, node.outputs))
         )
+
+    def has_unread_results(self) -> bool:
+        """Tell whether any node has a result that nothing reads, faster than a walk would."""
+        nodes = graphs_and_nodes(self.model.graph)[1]
+        outputs = [*map(slots.outputs, nodes)]
+        unused = filterfalse(slots.uses, chain.from_iterable(outputs))
+        return not (all(outputs) and all(map(is_read, unused)))
 
     def is_dead_weight(self, value: ir.Value) -> bool:
         """Tell whether the value is an initializer that may go."""

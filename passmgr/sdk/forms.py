@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from passmgr.rules.search import Derivation as Derivation, Search as Search
     from passmgr.rules.standard import attention as attention
     from passmgr.sdk._forms import (
+        Emit as Emit,
         Form as Form,
         FormChooser as FormChooser,
         Mode as Mode,
