@@ -1,5 +1,7 @@
 """A declared operator is typed, merged, folded, computed and checked like any other."""
 
+import pickle
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -12,6 +14,7 @@ from passmgr.ir.analysis.work import work_of
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.uncut import run_reference
 from passmgr.testing import parse_model
+from tests.support import assert_same, onnx_runtime
 
 X = np.linspace(-2, 3, 12, dtype=np.float32).reshape(3, 4)
 
@@ -131,6 +134,40 @@ def test_it_runs_in_loops_and_branches(operator):
         for got in (compiled.run(feeds), run_reference(read_model(model), feeds)):
             np.testing.assert_allclose(got["y"], [1, 2, 3] + 2 * row, 1e-6)
             np.testing.assert_allclose(got["seen"], [row, row], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "",
+        "scan_input_axes = [1], scan_input_directions = [1],",
+        "scan_output_axes = [-1], scan_output_directions = [1],",
+    ],
+)
+def test_it_runs_in_a_scan_as_a_standard_operator_does(how):
+    text = f"""(float[3, 4] x) => (float[1] last, float[A, B] y) <float[1] start = {{1}}> {{
+        last, y = Scan <{how} num_scan_inputs = 1, body = body (float[1] s, float[K] row)
+        => (float[1] next, float[K] out) {{
+            moved = Add(row, s)  out = acme.Sin(moved)  next = ReduceSum(out)
+        }}> (start, x)
+    }}"""
+    expected = onnx_runtime(parse_model(text.replace("acme.", "")), {"x": X})
+    with Operator("acme::Sin", np.sin, infer=lambda x: x):
+        assert_same(passmgr.compile(parse_model(text), ["cpu"]).run({"x": X}), expected, 1e-4, 1e-5)
+
+
+def test_an_onnxscript_function_is_a_reference_that_can_be_sent():
+    from onnxscript import opset18, script, values
+
+    @script(values.Opset("other", 1))
+    def twice(x):
+        return opset18.Add(x, x)
+
+    with pickle.loads(pickle.dumps(Operator("acme::Twice", twice))):
+        compiled = passmgr.compile(
+            parse_model("(float[3, 4] x) => (float[3, 4] y) { y = acme.Twice(x) }")
+        )
+    assert_same(compiled.run({"x": X}), {"y": 2 * X})
 
 
 def test_several_results_optional_inputs_and_sizes_that_infer_cannot_follow():

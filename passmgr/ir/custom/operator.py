@@ -97,6 +97,7 @@ class Operator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
+        given["reference"] = self.function or self.reference  # onnxscript's cannot be pickled
         return functools.partial(type(self), **given), ()
 
     @functools.cached_property

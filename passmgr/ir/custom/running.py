@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from passmgr.ir.custom.inference import fact_of, inferred
 from passmgr.ir.custom.operator import Operator, any_declared, declared, python_value
 
 _NEEDED = "passmgr.numpy_operators"
+_PLAIN_SCAN = 9
 _Values = dict[str, Any]
 
 
@@ -104,6 +105,7 @@ class _Whole:
     ) -> None:
         self._model, self._open_model, self._apart = model, open_model, apart
         self._in_numpy = set(_needed(model))
+        self.opset = protos.opsets(model.opset_import).get("", 0)
         self.types = {info.name: info.type for info in model.graph.input}
         self.sessions: list[_Session] = []
 
@@ -148,7 +150,7 @@ class Stepped:
     def __init__(
         self, whole: _Whole, graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]
     ) -> None:
-        self._whole, self._graph = whole, graph
+        self._whole, self.graph = whole, graph
         self._weights = {**outer, **{tensor.name: tensor for tensor in graph.initializer}}
         self._outputs = [info.name for info in graph.output]
         self._constant = functools.cache(self._load)
@@ -166,14 +168,16 @@ class Stepped:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Compute every output."""
-        return dict(zip(self._outputs, self._results(dict(inputs)), strict=True))
+        return dict(zip(self._outputs, self.call([], inputs), strict=True))
 
     def close(self) -> None:
         """Unload the sessions."""
         for session in self._whole.sessions:
             getattr(session, "close", int)()
 
-    def _results(self, values: _Values) -> list[Any]:
+    def call(self, inputs: Sequence[Any], outer: Mapping[str, Any]) -> list[Any]:
+        """Compute the outputs in order, from inputs in order and from other values by name."""
+        values = {**outer, **{i.name: x for i, x in zip(self.graph.input, inputs, strict=False)}}
         for step, spent in self._steps:
             values.update(step(values))
             for name in spent:
@@ -186,14 +190,14 @@ class Stepped:
             attributes = {attribute.name: python_value(attribute) for attribute in node.attribute}
             compute = functools.partial(_in_numpy, operator, node, attributes)
         elif whole.is_apart(node) and protos.node_bodies(node):
-            if node.op_type not in ("If", "Loop"):
+            if node.domain or node.op_type not in _CONTROL or whole.opset < _PLAIN_SCAN:
                 raise EngineError(
-                    f"The host cannot compute a custom operator in the body of the {node.op_type} "
-                    f"{node.name!r}. Write it as a Loop."
+                    f"The host cannot compute a custom operator in the body of {node.name!r}, "
+                    f"but only in an If, Loop or Scan of opset {_PLAIN_SCAN} or later."
                 )
             held = (attribute for attribute in node.attribute if attribute.HasField("g"))
             graphs = {a.name: Stepped(whole, a.g, self._weights) for a in held}
-            compute = functools.partial(_if if node.op_type == "If" else _loop, graphs)
+            compute = functools.partial(_CONTROL[node.op_type], node, graphs)
         else:
             return self._stretch(nodes, [o for n in nodes for o in n.output if o in later])
 
@@ -246,27 +250,56 @@ def _names_read(nodes: Sequence[onnx.NodeProto]) -> set[str]:
     return names | {info.name for body in bodies for info in body.output}
 
 
-def _if(graphs: Mapping[str, Stepped], operands: list[Any], values: _Values) -> list[Any]:
-    return graphs["then_branch" if operands[0].item() else "else_branch"]._results(dict(values))
+_Bodies = Mapping[str, Stepped]
 
 
-def _loop(graphs: Mapping[str, Stepped], operands: list[Any], values: _Values) -> list[Any]:
-    body, (most, condition, *state) = graphs["body"], operands
-    names, scanned = [info.name for info in body._graph.input], body._graph.output[1 + len(state) :]
+def _if(node: onnx.NodeProto, bodies: _Bodies, operands: list[Any], values: _Values) -> list[Any]:
+    return bodies["then_branch" if operands[0].item() else "else_branch"].call([], values)
+
+
+def _loop(node: onnx.NodeProto, bodies: _Bodies, operands: list[Any], values: _Values) -> list[Any]:
+    body, (most, condition, *state) = bodies["body"], operands
     goes_on, rows = np.array(True) if condition is None else condition, []
     for trip in itertools.count() if most is None else range(most.item()):
         if not goes_on.item():
             break
-        given = zip(names, [np.array(trip, np.int64), goes_on, *state], strict=True)
-        goes_on, *made = body._results(values | dict(given))
+        goes_on, *made = body.call([np.array(trip, np.int64), goes_on, *state], values)
         state, row = made[: len(state)], made[len(state) :]
         rows.append(row)
+    return [*state, *_stacked(rows, body.graph.output[1 + len(state) :])]
+
+
+def _scan(node: onnx.NodeProto, bodies: _Bodies, operands: list[Any], values: _Values) -> list[Any]:
+    body, rows = bodies["body"], []
+    given = {a.name: python_value(a) for a in node.attribute if a.name != "body"}
+    count = len(operands) - given["num_scan_inputs"]
+
+    def ways(side: str) -> Iterator[tuple[int, int]]:
+        """Yield the axis and the step of each scanned input or output."""
+        lists = (given.get(f"scan_{side}_{w}", itertools.repeat(0)) for w in ("axes", "directions"))
+        return ((axis, -1 if is_back else 1) for axis, is_back in zip(*lists, strict=False))
+
+    state, pairs = operands[:count], zip(operands[count:], ways("input"), strict=False)
+    for items in zip(*(np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in pairs), strict=True):
+        made = body.call([*state, *(np.array(item, order="C") for item in items)], values)
+        state, row = made[:count], made[count:]
+        rows.append(row)
+    pairs = zip(_stacked(rows, body.graph.output[count:]), ways("output"), strict=False)
+    return [*state, *(np.moveaxis(y[::step], 0, axis).copy() for y, (axis, step) in pairs)]
+
+
+def _stacked(rows: Sequence[Sequence[Any]], infos: Sequence[onnx.ValueInfoProto]) -> list[Any]:
+    """Join what the trips gave. Without any, the declared types tell the empty results."""
     if rows:
-        return [*state, *map(np.stack, zip(*rows, strict=True))]
-    types = [info.type.tensor_type for info in scanned]
-    shapes = ([0, *(dim.dim_value for dim in type_.shape.dim)] for type_ in types)
-    dtypes = (ir.DataType(type_.elem_type).numpy() for type_ in types)
-    return [*state, *map(np.zeros, shapes, dtypes)]
+        return list(map(np.stack, zip(*rows, strict=True)))
+    types = [info.type.tensor_type for info in infos]
+    return [
+        np.zeros([0, *(dim.dim_value for dim in t.shape.dim)], ir.DataType(t.elem_type).numpy())
+        for t in types
+    ]
+
+
+_CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
 
 
 def _in_numpy(
