@@ -74,6 +74,10 @@ class Editor:
         self.changed = False
         self.open_graphs: set[ir.Graph] = set()
         """During `walk`, the graphs whose earlier values the current node may read."""
+        self.edited: set[ir.Node] = set()
+        """The nodes that were added, or whose inputs or declared results changed."""
+        self.gone: list[ir.Value] = []
+        """The results and initializers that were removed."""
         self._dropped: dict[ir.Node, None] = {}
         self._released: dict[ir.Value, None] = {}
         self._absorbed: dict[ir.Node, list[ir.Node]] = {}
@@ -303,6 +307,7 @@ class Editor:
         if initializer.is_graph_input():
             graph.inputs.remove(initializer)
         del graph.initializers[initializer.name or ""]
+        self.gone.append(initializer)
 
     def release(self, value: ir.Value) -> None:
         """Note a new value that may never get a reader, as if it had lost one."""
@@ -326,6 +331,7 @@ class Editor:
             by_graph.setdefault(_graph_of(node), []).append(node)
         for graph, nodes in by_graph.items():
             graph.remove(nodes)
+            self.gone += chain.from_iterable(map(slots.outputs, nodes))
         if self._output_places:
             # Inferred types are not written, but an output's type must be.
             inferred = source_of(self.model).inferred
@@ -339,6 +345,7 @@ class Editor:
             slots.thaw(node)
             self._thawed.add(node)
         slots.set_input(node, index, value)
+        self.edited.add(node)
 
     def _freeze(self, node: ir.Node) -> None:
         self._thawed.discard(node)
@@ -372,6 +379,7 @@ class Editor:
             self.model.opset_imports.setdefault(domain, 1)
         _graph_of(before).insert_before(before, node)
         self._added.add(node)
+        self.edited.add(node)
         return node
 
     def take_over(self, new: ir.Value, old: ir.Value) -> None:
@@ -379,6 +387,7 @@ class Editor:
         new.name = old.name
         if old.is_graph_output() or new.type is None:
             new.type, new.shape = old.type, old.shape
+            self.edited.update(filter(None, [new.producer()]))
         if old.is_graph_output() and old.graph is self.model.graph:
             new.doc_string = None
             new.metadata_props.clear()

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from passmgr.sdk.graph import Effect, attributes_key
 from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints, is_op, size_in_bytes
+from passmgr.sdk.shapes import shapes
 
 # Min and Max are not here: their order decides the sign of a zero and the fate of a NaN.
 _COMMUTATIVE = ("Add", "And", "Equal", "Mul", "Or", "Xor")
@@ -17,6 +18,7 @@ class Cse(RewritePass):
 
     name = "cse"
     level = 1
+    preserves = (shapes,)
 
     def rewrite(self, editor: Rewriter) -> None:
         # Most nodes are the only ones of their operator on their inputs, and need no signature.

@@ -45,6 +45,7 @@ class FoldConstants(RewritePass):
 
     name = "fold-constants"
     level = 1
+    preserves = (shapes,)
 
     max_bytes: int = 1 << 16
     max_total_bytes: int = 1 << 18

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from passmgr.sdk.evaluation import KERNELS
 from passmgr.sdk.graph import attribute
 from passmgr.sdk.rewriting import RewritePass, Rewriter, constraints
-from passmgr.sdk.shapes import Dim, Dims, Shapes, Symbol, at_least
+from passmgr.sdk.shapes import Dim, Dims, Shapes, Symbol, at_least, shapes
 
 
 class FoldShapes(RewritePass):
@@ -16,6 +16,7 @@ class FoldShapes(RewritePass):
 
     name = "fold-shapes"
     level = 2
+    preserves = (shapes,)
 
     def rewrite(self, editor: Rewriter) -> None:
         folder = _Folder(editor)
@@ -66,15 +67,15 @@ class _Folder:
         return True
 
 
-def fix_target(editor: Rewriter, reshape: ir.Node, shapes: Shapes) -> None:
+def fix_target(editor: Rewriter, reshape: ir.Node, facts: Shapes) -> None:
     """Give a ``Reshape`` a constant target, if 0 and -1 can say what it computes."""
     if len(reshape.inputs) != 2:
         return
-    source, target = shapes.of_inputs(reshape)
+    source, target = facts.of_inputs(reshape)
     if target.content is None or target.array is not None or target.content.ndim != 1:
         return
     literal = bool(attribute(reshape, "allowzero", 0))
-    dims, result = target.content.tolist(), shapes[reshape.outputs[0]].shape
+    dims, result = target.content.tolist(), facts[reshape.outputs[0]].shape
     fixed = constant_target(dims, source.shape, literal=literal)
     if fixed is None and -1 in dims and result is not None:
         # A rest that is a plain number need not be written as -1.

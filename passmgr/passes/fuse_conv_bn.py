@@ -17,6 +17,7 @@ from passmgr.sdk.rewriting import (
     producer,
     size_in_bytes,
 )
+from passmgr.sdk.shapes import shapes
 from passmgr.sdk.weights import STAYS_ON_DISK, may_load
 
 
@@ -31,6 +32,7 @@ class FuseConvBn(RewritePass):
     name = "fuse-conv-bn"
     phase = "fuse"
     level = 3
+    preserves = (shapes,)
 
     max_copy_bytes: int = 1 << 14
 

@@ -1,6 +1,8 @@
 """GELU, fused or in pieces."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +20,7 @@ from passmgr.passes._patterns import (
 from passmgr.sdk.forms import Form, FormChooser, Mode
 from passmgr.sdk.graph import attribute
 from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, producer
+from passmgr.sdk.shapes import shapes
 
 _OPSET = 20
 _CUBIC = 0.044715
@@ -35,6 +38,7 @@ class Gelu(RewritePass):
     name = "gelu"
     phase = "fuse"
     level = 3
+    preserves = (shapes,)
 
     mode: Mode = "auto"
 
@@ -53,12 +57,12 @@ class Gelu(RewritePass):
 
 def _forms(
     approximate: str, x: ir.Value | None, result: ir.Value, chooser: FormChooser
-) -> tuple[Form, Form | None]:
+) -> tuple[Form, Callable[[], Form | None]]:
     """Return the operator and its pieces."""
     settings = {"approximate": "tanh"} if approximate == "tanh" else {}
     fused = Form([x], result, lambda emit, x: emit("Gelu", x, settings), _OPSET, approximate)
     rule = "gelu-by-tanh" if settings else "gelu-by-erf"
-    return fused, chooser.pieces(rule, "Gelu", settings, fused)
+    return fused, functools.partial(chooser.pieces, rule, "Gelu", settings, fused)
 
 
 def _decompose(node: ir.Node, editor: Rewriter, chooser: FormChooser) -> None:
@@ -70,14 +74,12 @@ def _decompose(node: ir.Node, editor: Rewriter, chooser: FormChooser) -> None:
         return
     approximate = attribute(node, "approximate", "none")
     fused, pieces = _forms(approximate, node.inputs[0], node.outputs[0], chooser)
-    if pieces is None:
-        return
     if not standard:
         fused = Form(fused.inputs, fused.result, lambda emit, x: emit("com.microsoft::Gelu", x))
-    if not chooser.prefers_fused(fused, pieces) and editor.attempt(
-        "decomposed Gelu", node, "decomposed into simpler operators"
-    ):
-        pieces.put_in_place(editor, node)
+    if chooser.prefers_fused(fused, pieces) or (form := pieces()) is None:
+        return
+    if editor.attempt("decomposed Gelu", node, "decomposed into simpler operators"):
+        form.put_in_place(editor, node)
 
 
 class _Matcher:
@@ -161,4 +163,4 @@ def _match(curve: ir.Node, editor: Rewriter, chooser: FormChooser) -> Match | No
         return None
     approximate = "tanh" if curve.op_type == "Tanh" else "none"
     fused, pieces = _forms(approximate, x, matcher.nodes[-1].outputs[0], chooser)
-    return Match(matcher.nodes, fused) if pieces and chooser.prefers_fused(fused, pieces) else None
+    return Match(matcher.nodes, fused) if chooser.prefers_fused(fused, pieces) else None

@@ -1,7 +1,8 @@
 """LayerNormalization, fused or in pieces."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ from passmgr.passes._patterns import (
 from passmgr.sdk.forms import Form, FormChooser, Mode, Operand
 from passmgr.sdk.graph import attribute
 from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, is_read, producer
-from passmgr.sdk.shapes import axes_of, operand
+from passmgr.sdk.shapes import axes_of, operand, shapes
 
 _OPSET = 17
 _LARGEST_UNIT_SCALE = 1 << 14
@@ -37,6 +38,7 @@ class LayerNorm(RewritePass):
     name = "layer-norm"
     phase = "fuse"
     level = 3
+    preserves = (shapes,)
 
     mode: Mode = "auto"
 
@@ -56,13 +58,15 @@ class LayerNorm(RewritePass):
 
 def _forms(
     count: int, epsilon: float, inputs: Sequence[Operand], result: ir.Value, chooser: FormChooser
-) -> tuple[Form, Form | None]:
+) -> tuple[Form, Callable[[], Form | None]]:
     """Return a normalisation over the last `count` axes, and its pieces."""
     op_type, settings = "LayerNormalization", {"axis": -count, "epsilon": epsilon}
     given = [value for value in inputs if value is not None]
     kind = count, epsilon
     fused = Form(given, result, lambda emit, x: emit(op_type, x, settings), _OPSET, kind)
-    return fused, chooser.pieces("layer-norm-by-reductions", op_type, settings, fused)
+    return fused, functools.partial(
+        chooser.pieces, "layer-norm-by-reductions", op_type, settings, fused
+    )
 
 
 def _decompose(node: ir.Node, editor: Rewriter, chooser: FormChooser) -> None:
@@ -75,12 +79,10 @@ def _decompose(node: ir.Node, editor: Rewriter, chooser: FormChooser) -> None:
         return
     epsilon = attribute(node, "epsilon", 1e-5)
     fused, pieces = _forms(count, epsilon, node.inputs, node.outputs[0], chooser)
-    if pieces is None:
+    if chooser.prefers_fused(fused, pieces) or (form := pieces()) is None:
         return
-    if not chooser.prefers_fused(fused, pieces) and editor.attempt(
-        "decomposed LayerNormalization", node, "decomposed into simpler operators"
-    ):
-        pieces.put_in_place(editor, node)
+    if editor.attempt("decomposed LayerNormalization", node, "decomposed into simpler operators"):
+        form.put_in_place(editor, node)
 
 
 def _trailing_axes(mean: ir.Node | None, editor: Rewriter) -> int | None:
@@ -141,7 +143,7 @@ def _match(root: ir.Node, editor: Rewriter, chooser: FormChooser) -> Match | Non
             return None
         affine[0] = np.ones(sizes, dtype.numpy())
     fused, pieces = _forms(count, epsilon, [data, *affine], nodes[-1].outputs[0], chooser)
-    return Match(nodes, fused) if pieces and chooser.prefers_fused(fused, pieces) else None
+    return Match(nodes, fused) if chooser.prefers_fused(fused, pieces) else None
 
 
 def _division(root: ir.Node, sub: ir.Node) -> list[ir.Node]:

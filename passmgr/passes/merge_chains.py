@@ -11,7 +11,16 @@ from passmgr.ir import keys
 from passmgr.passes.fold_shapes import constant_target
 from passmgr.sdk.graph import attribute
 from passmgr.sdk.rewriting import RewritePass, Rewriter, is_op, is_read_only_by, producer
-from passmgr.sdk.shapes import FOREVER, Dim, Window, axes_of, is_concrete, operand, slice_bounds
+from passmgr.sdk.shapes import (
+    FOREVER,
+    Dim,
+    Window,
+    axes_of,
+    is_concrete,
+    operand,
+    shapes,
+    slice_bounds,
+)
 
 _Type = ir.DataType
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -25,6 +34,7 @@ class MergeChains(RewritePass):
 
     name = "merge-chains"
     level = 2
+    preserves = (shapes,)
 
     def rewrite(self, editor: Rewriter) -> None:
         for node in editor.walk("CastLike", *_RULES):

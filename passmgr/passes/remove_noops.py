@@ -8,7 +8,7 @@ import onnx_ir as ir
 from passmgr.sdk.evaluation import Array, is_native
 from passmgr.sdk.graph import Effect, attribute
 from passmgr.sdk.rewriting import RewritePass, Rewriter, size_in_bytes
-from passmgr.sdk.shapes import Window, is_concrete, operand, slice_bounds
+from passmgr.sdk.shapes import Window, is_concrete, operand, shapes, slice_bounds
 
 _LARGEST_OPERAND = 1 << 20
 
@@ -18,6 +18,7 @@ class RemoveNoops(RewritePass):
 
     name = "remove-noops"
     level = 1
+    preserves = (shapes,)
 
     def rewrite(self, editor: Rewriter) -> None:
         for node in editor.walk(*_RULES):
@@ -128,17 +129,17 @@ def _power(node: ir.Node, editor: Rewriter) -> int | None:
 
 def _drop_empty_parts(node: ir.Node, editor: Rewriter) -> None:
     axis = attribute(node, "axis", 1)
-    shapes = [fact.shape for fact in editor.shapes.of_inputs(node)]
+    parts = [fact.shape for fact in editor.shapes.of_inputs(node)]
     kept = [
         value
-        for value, shape in zip(node.inputs, shapes, strict=True)
+        for value, shape in zip(node.inputs, parts, strict=True)
         if not (shape and -len(shape) <= axis < len(shape) and shape[axis] == 0)
     ]
     if len(kept) in (0, len(node.inputs)):
         return
     # The parts must agree in the other dimensions, or an empty one might be what decides them.
-    others = {s and s[: axis % len(s)] + s[axis % len(s) + 1 :] for s in shapes}
-    if len(others) > 1 or None in shapes:
+    others = {s and s[: axis % len(s)] + s[axis % len(s) + 1 :] for s in parts}
+    if len(others) > 1 or None in parts:
         return
     if len(kept) == 1 and kept[0] is not None:
         editor.bypass(node, kept[0], "removed no-ops")

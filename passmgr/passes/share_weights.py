@@ -10,7 +10,7 @@ from passmgr.sdk.rewriting import RewritePass, Rewriter, is_read
 from passmgr.sdk.shapes import shapes
 from passmgr.sdk.weights import sample
 
-_MOST_COMPARED_WHOLE = 64
+_MOST_WHOLE = 256  # elements of a tensor that is its own key
 _SAMPLE = "passmgr.sample"
 
 
@@ -39,10 +39,12 @@ class ShareWeights(RewritePass):
                 tensors[value] = tensor
 
         # Each key costs more than the last, and is asked only of tensors that still look alike.
-        groups = [list(tensors)]
-        groups = _split(groups, lambda v: _outline(tensors[v]))
+        whole = {v: key for v, t in tensors.items() if (key := small_tensor_key(t, _MOST_WHOLE))}
+        groups = [[value for value in tensors if value not in whole]]
+        groups = _split(groups, lambda v: (tensors[v].dtype, tensors[v].shape.dims))
         groups = _split(groups, lambda v: _sample(tensors[v]))
         groups = _split(groups, lambda v: tensor_key(tensors[v]))
+        groups += _split([list(whole)], whole.get)
         groups = _split(groups, lambda v: frozenset(v.metadata_props.items()))
         for group in groups:
             kept: dict[ir.Graph | None, ir.Value] = {}
@@ -66,18 +68,11 @@ def _split(
     return [part for part in parts.values() if len(part) > 1]
 
 
-def _outline(tensor: ir.TensorProtocol) -> Hashable:
-    return small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or (tensor.dtype, tensor.shape.dims)
-
-
 def _sample(tensor: ir.TensorProtocol) -> Hashable:
     """Take it once, as it may have to be read from disk. It only rules tensors out."""
     found: Hashable = tensor.meta.get(_SAMPLE)
     if found is None:
-        is_whole = (
-            small_tensor_key(tensor, _MOST_COMPARED_WHOLE) or tensor.dtype == ir.DataType.STRING
-        )
-        found = tensor.meta[_SAMPLE] = () if is_whole else sample(tensor)
+        found = tensor.meta[_SAMPLE] = () if tensor.dtype == ir.DataType.STRING else sample(tensor)
     return found
 
 

@@ -119,20 +119,25 @@ class FormChooser:
 
         return Form(fused.inputs, fused.result, build, kind=(rule, goal))
 
-    def prefers_fused(self, fused: Form, pieces: Form) -> bool:
-        """Tell whether the first engine that takes either form takes the fused one."""
+    def prefers_fused(self, fused: Form, pieces: Form | Callable[[], Form | None]) -> bool:
+        """Tell whether the first engine that takes either form takes the fused one.
+
+        Args:
+            pieces: The other form, or what builds it if it can. Most choices do without it.
+        """
+        build = (lambda: pieces) if isinstance(pieces, Form) else pieces
         if self._mode != "auto":
             return self._mode == "fuse"
         for target in self._editor.ctx.targets:
             if self._takes(target, fused):
                 return True
             # A higher opset for the sake of a later engine might cost this one every node.
-            if fused.opset > self._editor.opset or self._takes(target, pieces):
+            other = build() if fused.opset <= self._editor.opset else None
+            if other is None or self._takes(target, other):
                 return False
-        if not self._editor.ctx.options.host_ops:
+        if not self._editor.ctx.options.host_ops or not self._names_host_op(self._probe(fused)):
             return True
-        on_host = [self._names_host_op(self._probe(form)) for form in (fused, pieces)]
-        return on_host != [True, False]
+        return (other := build()) is not None and self._names_host_op(self._probe(other))
 
     def _names_host_op(self, probe: ir.Model) -> bool:
         return any(map(self._editor.is_host_op, probe.graph))

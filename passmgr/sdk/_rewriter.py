@@ -247,13 +247,20 @@ class Rewriter(Editor):
 
 
 class RewritePass(Pass):
-    """A pass that makes all its edits through a `Rewriter`, which knows if there were any."""
+    """A pass that makes all its edits through a `Rewriter`, which knows if there were any.
+
+    If it lists `shapes` in `preserves`, that analysis is brought up to date with its edits.
+    """
 
     @collector_paused()
     def run(self, model: ir.Model, ctx: Context) -> bool:
         editor = Rewriter(model, ctx)
         self.rewrite(editor)
-        return editor.finish()
+        changed = editor.finish()
+        if changed and shapes in self.preserves:
+            edited = editor.edited if len(editor.graphs) == 1 else None
+            ctx.get(shapes).refresh(edited, editor.gone)
+        return changed
 
     @abstractmethod
     def rewrite(self, editor: Rewriter) -> None:

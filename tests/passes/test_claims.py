@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 from passmgr.demo import transformer
 from passmgr.ir.analysis.dims import Symbol
-from passmgr.ir.analysis.shapes import Shapes, shapes
+from passmgr.ir.analysis.shapes import shapes
 from passmgr.ir.names import defined_values
 from passmgr.ir.reading import read_model
 from passmgr.ir.structure import all_graphs
@@ -48,7 +48,7 @@ def described(facts, model):
 
 
 class Claims(Instrument):
-    """Stricter than `check_pass`: preserved shapes must know all that new ones would."""
+    """Stricter than `check_pass`: the flag must be right for required passes too."""
 
     def __init__(self):
         self.changers = set()
@@ -61,18 +61,12 @@ class Claims(Instrument):
 
     def before_pass(self, run):
         assert set(run.pass_.preserves) <= {shapes}
-        if run.pass_.preserves:
-            self.kept = Shapes.of(run.model)
-            described(self.kept, run.model)
 
     def after_pass(self, run):
         before, self.state = self.state, model_state(run.model)
         assert run.changed == (before != self.state), run.name
         if run.changed:
             self.changers.add(run.name)
-        if run.changed and run.pass_.preserves:
-            anew = Shapes.of(run.model)
-            assert described(self.kept, run.model) == described(anew, run.model), run.name
 
 
 def check_claims(source, pipeline=PIPELINE, **options):

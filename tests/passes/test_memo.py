@@ -1,16 +1,16 @@
-"""Facts that are taken from a memo of signatures, against those worked out for each node."""
+"""Facts that are remembered or kept up to date, against those worked out afresh for each node."""
 
 import onnx_ir as ir
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies as st
 
-from passmgr.ir.analysis.shapes import Memo, Shapes
+from passmgr import Pass, PassManager
+from passmgr.ir.analysis.shapes import Memo, Shapes, shapes
 from passmgr.ir.reading import read_model
-from passmgr.pipeline import Instrument, PassManager
 from passmgr.testing import models
 from tests.passes.harness import EVERYTHING, parse
 from tests.passes.test_claims import described
-from tests.passes.test_generated import SHAPE_OPS
+from tests.passes.test_generated import FUSIONS, SHAPE_OPS
 from tests.support import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::passmgr.PassmgrWarning")
@@ -28,28 +28,47 @@ def unaided(model):
     return Shapes.of(model, memo)
 
 
-class Comparing(Instrument):
-    def before_pipeline(self, pipeline):
-        self.memo = Memo()
-        self.compare(pipeline.model)
+class Compare(Pass):
+    name = "compare"
 
-    def after_pass(self, run):
-        if run.changed:
-            self.compare(run.model)
-
-    def compare(self, model):
-        assert described(Shapes.of(model, self.memo), model) == described(unaided(model), model)
+    def run(self, model, ctx):
+        afresh = described(unaided(model), model)
+        assert described(ctx.get(shapes), model) == afresh, "kept"
+        assert described(shapes(model, ctx), model) == afresh, "from the memo"
+        return False
 
 
-def check(source):
-    pipeline = PassManager.parse(f"{EVERYTHING},try(convert-opset{{version=21}}),channels-last")
-    pipeline.run(read_model(source), instruments=[Comparing()])
+def check(source, text=f"{EVERYTHING},try(convert-opset{{version=21}}),channels-last", every=1):
+    """Comparing derives every fact, so with a larger `every` the passes meet only some."""
+    steps = []
+    for number, step in enumerate(PassManager.parse(text).steps):
+        steps += [Compare(), step] if number % every == 0 else [step]
+    PassManager([*steps, Compare()]).run(read_model(source))
 
 
 @settings(max_examples=30)
-@given(models(opsets=[18, 11, 13], min_steps=6) | models(ops=SHAPE_OPS, min_steps=10))
-def test_generated(sample):
-    check(sample.model)
+@given(
+    models(opsets=[18, 11, 13], min_steps=6) | models(ops=SHAPE_OPS, min_steps=10),
+    st.integers(1, 6),
+)
+def test_generated(sample, every):
+    check(sample.model, every=every)
+
+
+@pytest.mark.parametrize("name", FUSIONS)
+def test_fusions(name):
+    @settings(max_examples=5)
+    @given(FUSIONS[name]())
+    def check_one(sample):
+        check(sample.model, name)
+
+    check_one()
+
+
+def test_what_a_rewrite_reveals_reaches_the_last_node():
+    text = """(float[4] x) => (int64[] y) {
+        a = NonZero(x) b = NonZero(x) sum = Add(a, b) less = Neg(sum) y = Sub(less, a) }"""
+    check(parse(text), "cse")
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)

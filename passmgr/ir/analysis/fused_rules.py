@@ -16,7 +16,7 @@ from passmgr.ir.analysis.facts import UNKNOWN, Dims, Fact, operand
 
 _Inputs: TypeAlias = Sequence[Fact]
 _Rule: TypeAlias = Callable[[ir.Node, _Inputs, Unknowns], Sequence[Fact]]
-_FLOAT, _INT32 = ir.DataType.FLOAT, ir.DataType.INT32
+_FLOAT, _INT32, _UINT8 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.UINT8
 _MOST_INPUTS = 18
 
 
@@ -85,7 +85,17 @@ def _quantised_concat(node: ir.Node, inputs: _Inputs, unknowns: Unknowns) -> Seq
 
 
 def _quantise(node: ir.Node, inputs: _Inputs, _: Unknowns) -> Sequence[Fact]:
-    return [Fact(inputs[2].dtype if _has(node, 2) else ir.DataType.UINT8, inputs[0].shape)]
+    named = ir.DataType(attribute(node, "output_dtype") or _UINT8)
+    return [Fact(inputs[2].dtype if _has(node, 2) else named, inputs[0].shape)]
+
+
+def _dequantise(node: ir.Node, inputs: _Inputs, _: Unknowns) -> Sequence[Fact]:
+    named = attribute(node, "output_dtype")
+    return [Fact(ir.DataType(named) if named else inputs[1].dtype, inputs[0].shape)]
+
+
+def _quantise_dynamically(_: ir.Node, inputs: _Inputs, __: Unknowns) -> Sequence[Fact]:
+    return [Fact(_UINT8, inputs[0].shape), Fact(_FLOAT, ()), Fact(_UINT8, ())]
 
 
 def _gather_blocks(node: ir.Node, inputs: _Inputs, _: Unknowns) -> Sequence[Fact]:
@@ -265,9 +275,12 @@ _RULES: dict[tuple[str, str], _Rule] = {
     **{("com.microsoft", op_type): rule for op_type, rule in _MICROSOFT.items()},
     ("", "Attention"): _attention,
     ("", "ConvInteger"): _like("Conv", (0, 1), _INT32),
+    ("", "DequantizeLinear"): _dequantise,
+    ("", "DynamicQuantizeLinear"): _quantise_dynamically,
     ("", "MatMulInteger"): _like("MatMul", (0, 1), _INT32),
     ("", "QLinearConv"): _like("Conv", (0, 3), 7),
     ("", "QLinearMatMul"): _like("MatMul", (0, 3), 7),
+    ("", "QuantizeLinear"): _quantise,
     ("", "SimplifiedLayerNormalization"): _simplified_norm,
     ("", "Split"): _split,
 }

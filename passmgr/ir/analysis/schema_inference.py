@@ -18,8 +18,6 @@ _Result: TypeAlias = tuple[int, tuple[int | str | None, ...] | None]
 _RANK_ONLY = frozenset(
     {"Upsample", "STFT", "DFT", "MelWeightMatrix", "MaxUnpool", "OneHot", "Col2Im"}
 )
-# No shape follows from their constants, which differ from one node to the next.
-_BLIND = frozenset({"DequantizeLinear", "QuantizeLinear"})
 
 
 class SchemaInference:
@@ -36,8 +34,6 @@ class SchemaInference:
         typed = all(v is None or f.dtype for v, f in zip(node.inputs, inputs, strict=True))
         if schema is None or attributes is None or not typed:
             return [UNKNOWN] * len(node.outputs)
-        if node.op_type in _BLIND:
-            inputs = [Fact(fact.dtype, fact.shape) for fact in inputs]
         names: dict[Dim, str] = {}
         shapes = [
             None

@@ -7,7 +7,7 @@ two input dimensions are never taken as equal because they share a name.
 
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -84,8 +84,8 @@ class Shapes:
     """A `Fact` for each value of a model's graph and those nested in it: ``shapes[value]``.
 
     Facts are derived on first use, so values added since are covered too, and each stays true
-    under any rewrite that keeps what its value computes. A new analysis may know more, though:
-    a built-in pass preserves this one only if a new one would not. O(V + E) in all.
+    under any rewrite that keeps what its value computes. A new analysis may know more, though,
+    until `refresh` is told of the rewrite. O(V + E) in all.
     Equal facts are one object, so the `id` of one that it gave stands for that fact.
     """
 
@@ -134,6 +134,32 @@ class Shapes:
     def assume(self, value: ir.Value, fact: Fact) -> None:
         """Take a fact that the caller has proved. Facts that were derived already stay."""
         self._facts[value] = self._memo.interned(fact)
+
+    def refresh(self, edited: Iterable[ir.Node] | None, gone: Iterable[ir.Value] = ()) -> None:
+        """Know all that a new analysis would. It goes on past a node only if its facts change.
+
+        Args:
+            edited: The main graph's nodes that are new or were edited. None forgets every fact.
+            gone: Values to let go of.
+        """
+        facts, opset = self._facts, opset_of(self._graph)
+        nodes = slots.nodes(self._graph) if edited is not None and len(facts) > 1 else []
+        stale = set(edited or ())
+        if opset != self._opset:
+            self._opset, self._versions, stale = opset, {}, set(nodes)
+        if not nodes:
+            self._facts = {None: _ABSENT}
+            return
+        for value in gone:
+            facts.pop(value, None)
+        for node in filter(stale.__contains__, nodes):
+            outputs = slots.outputs(node)
+            before = [*map(facts.get, outputs)]
+            if any(before):
+                self._derive(node, self.of_inputs(node))
+                for value, fact in zip(outputs, before, strict=True):
+                    if facts[value] is not fact:
+                        stale.update(use.node for use in slots.uses(value))
 
     def of_inputs(self, node: ir.Node) -> list[Fact]:
         """Return the fact of each input of the node."""
