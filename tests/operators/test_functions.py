@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
+import onnx
 import pytest
 
 import passmgr
@@ -70,6 +71,17 @@ def test_one_that_overlooks_domains_gets_the_body_of_a_namesake():
     source = model("g (float[3, 4] x) => (float[3, 4] y) { y = acme.Relu(x) }" + function, acme=1)
     checked([npu := ByType(), "cpu"], source)
     assert npu.got == [["Neg"]]
+
+
+def test_one_that_fails_on_unknown_operators_gets_bodies():
+    class Strict(Npu):
+        def support(self, model):
+            for node in model.graph:
+                onnx.defs.get_schema(node.op_type)
+            return super().support(model)
+
+    checked([npu := Strict(ops="Sigmoid"), "cpu"])
+    assert npu.got[0] == ["Sigmoid"]
 
 
 def test_an_earlier_engine_gets_the_body():

@@ -1,12 +1,16 @@
 """Giving a model's local functions, which reading has inlined, whole to engines that know them."""
 
+import functools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import onnx
 import onnx_ir as ir
+from onnx.defs import has
 
+from passmgr.errors import EngineError
 from passmgr.ir import protos
 from passmgr.ir.analysis.effects import Effect
 from passmgr.ir.analysis.signatures import Signatures
@@ -17,8 +21,8 @@ from passmgr.ir.names import defined_values
 from passmgr.ir.source_record import Call, Calls, set_source, source_of
 from passmgr.ir.structure import all_nodes, constant, inner_nodes, reads
 from passmgr.protocols.passes import Context, Pass
-from passmgr.protocols.support import Support
-from passmgr.protocols.target import DEFAULT_HOST
+from passmgr.protocols.support import Answers, Support
+from passmgr.protocols.target import DEFAULT_HOST, Target
 from passmgr.sdk.rewriting import Rewriter
 
 _STRANGER = "passmgr.unknown"
@@ -57,6 +61,7 @@ class _Keeper:
     def __init__(self, model: ir.Model, calls: Calls, ctx: Context) -> None:
         self.editor, self._model, self._ctx = Rewriter(model, ctx), model, ctx
         self._functions = _Functions(calls.functions, model)
+        self._taken_by = functools.cache(replace)
         self._nodes = {node.name: node for node in all_nodes(model.graph)}
         self._values = {value.name: value for value in defined_values(model.graph)}
 
@@ -108,13 +113,13 @@ class _Keeper:
         inner = (value for node in body for value in node.outputs if value not in results)
         members = {*body, *inner_nodes(*body)}
         is_sealed = all(not v.is_graph_output() and members >= {*v.consumers()} for v in inner)
+        # A call in a branch goes with the call that holds that branch.
+        is_there = all(value.name in values for value in draft.inputs if value)
         # A constant has no engine, so a rule that pins nodes may have passed it by.
         computing = [node for node in body if node.op_type != "Constant"] or body
         if not (
             is_sealed
-            and all(
-                value.name in values for value in draft.inputs if value
-            )  # or it went with an If
+            and is_there
             and editor.may_rewrite(*computing)
             and all(editor.effects.of(node) is Effect.PURE for node in body)
             and editor.attempt("calls kept whole", draft)
@@ -129,7 +134,7 @@ class _Keeper:
             self._nodes[draft.name], node.name = node, draft.name
         node.overload = draft.overload
         node.metadata_props.update(draft.metadata_props | constraints(computing[0]))
-        node.meta[LOCAL] = replace(function, takers=takers)
+        node.meta[LOCAL] = self._taken_by(function, takers=takers)
         for new, old in zip(node.outputs, results, strict=True):
             if old is not None:
                 editor.take_over(new, old)
@@ -214,31 +219,32 @@ def _takers(
     """
     signatures = Signatures(model)
     samples = {(call.overload, signatures.of(call)): call for call in calls}
-    pairs = {key: (_loose(call, model), _loose(call, model)) for key, call in samples.items()}
-    for _, stranger in pairs.values():
-        is_standard = onnx.defs.has(stranger.op_type)  # an engine may overlook the domain
-        stranger.domain, stranger.op_type = (
-            _STRANGER,
-            stranger.op_type if is_standard else "Unknown",
-        )
-    nodes = [node for pair in pairs.values() for node in pair]
-    for number, node in enumerate(nodes):
-        node.name = f"{node.op_type}_{number}"
-        for position, value in enumerate((*node.inputs, *node.outputs)):
-            if value is not None and value.name:
-                value.name = f"{number}_{position}"
-    probe = probe_model(nodes, {node.domain: 1 for node in nodes} | model.opset_imports)
-    takers: dict[object, set[str]] = {key: set() for key in pairs}
-    for target in (target for target in ctx.targets if nodes and target.name != DEFAULT_HOST):
-        answers = Support().answers(target, probe)
-        for key, (call, stranger) in pairs.items():
-            if answers.takes(call) and not answers.takes(stranger):
-                takers[key].add(target.name)
-    return {call: frozenset(takers[call.overload, signatures.of(call)]) for call in calls}
+    takers: dict[ir.Node, set[str]] = {call: set() for call in samples.values()}
+    for target in (target for target in ctx.targets if target.name != DEFAULT_HOST):
+        taken = _taken(target, model, [*takers])
+        for call in {*taken} - {*_taken(target, model, taken, as_strangers=True)}:
+            takers[call].add(target.name)
+    return {call: frozenset(takers[samples[call.overload, signatures.of(call)]]) for call in calls}
 
 
-def _loose(call: ir.Node, model: ir.Model) -> ir.Node:
-    copier = Copier()
-    for value in filter(None, call.inputs):
-        copier.value(value).const_value = constant(value, model)
-    return copier.node(call)
+def _taken(
+    target: Target, model: ir.Model, calls: Sequence[ir.Node], *, as_strangers: bool = False
+) -> list[ir.Node]:
+    """Ask about the calls side by side, without their functions."""
+    twins = []
+    for number, call in enumerate(calls):
+        copier = Copier()
+        for value in filter(None, call.inputs):
+            copier.value(value).const_value = constant(value, model)
+        twins.append(twin := copier.node(call))
+        if as_strangers:  # an engine may overlook the domain of a standard operator's namesake
+            twin.domain, twin.op_type = _STRANGER, call.op_type if has(call.op_type) else "Unknown"
+        twin.name = f"{twin.op_type}_{number}"
+        for position, value in enumerate(v for v in copier.values.values() if v.name):
+            value.name = f"{number}_{position}"
+    probe = probe_model(twins, {twin.domain: 1 for twin in twins} | model.opset_imports)
+    # An engine that has only ever met ONNX's operators may fail on any other.
+    with suppress(EngineError):
+        answers = Support().answers(target, probe) if twins else Answers({})
+        return [call for call, twin in zip(calls, twins, strict=True) if answers.takes(twin)]
+    return []
