@@ -6,13 +6,13 @@ Only `dags` and `models` need Hypothesis, which the extra ``passmgr[testing]`` i
 from typing import TYPE_CHECKING
 
 from passmgr._lazy import lazy_names
-from passmgr.testing._engines import EngineReport, check_engine
-from passmgr.testing._golden import check_golden
-from passmgr.testing._passes import check_pass
-from passmgr.testing._rules import check_rule
-from passmgr.testing._samples import CheckFailed, Sample, parse_model
 
 if TYPE_CHECKING:
+    from passmgr.testing._engines import EngineReport, check_engine
+    from passmgr.testing._golden import check_golden
+    from passmgr.testing._passes import check_pass
+    from passmgr.testing._rules import check_rule
+    from passmgr.testing._samples import CheckFailed, Sample, parse_model
     from passmgr.testing._strategies import dags, models
 
 __all__ = [

@@ -4,20 +4,24 @@ import hashlib
 import inspect
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from passmgr.errors import listing
 from passmgr.graphs import Dag
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.io.tensors import held_tensors
+from passmgr.ir.protos import nodes_of
 from passmgr.ir.source_record import source_of
 from passmgr.ir.structure import all_graphs, all_nodes
 from passmgr.ir.writing import to_proto
 from passmgr.pipeline import CheckError, Instrument, PassRun, PipelineRun
 from passmgr.pipeline.context import RunContext, analysis_name
 from passmgr.pipeline.instruments.verify import structure_fault
+from passmgr.testing._diffs import model_difference
 
 _IDENTITIES = (ir.Node, ir.Value, ir.Graph)
 
@@ -54,20 +58,21 @@ class ContractCheck(Instrument):
 
     def after_pass(self, run: PassRun) -> None:
         if fault := self._fault(run):
-            raise _ContractBroken(f"The pass {run.name!r} {fault}.", run.name, run.number)
+            raise _ContractBroken(f"The pass {run.name!r} {fault}", run.name, run.number)
 
     def _fault(self, run: PassRun) -> str:
         if broken := structure_fault(run.model):
-            return f"left a broken model: {broken}"
+            return f"left a broken model: {broken}."
         for name, tensor, digest in self._tensors:
             if _digest(tensor) != digest:
-                return f"wrote into the tensor of {name!r}, which copies of the model share"
+                return f"wrote into the tensor of {name!r}, which copies of the model share."
         before, self._state = self._state, model_state(run.model)
         if run.changed and before == self._state:
-            return "returned True and changed nothing, so a `repeat` of it would never end"
+            return "returned True and changed nothing, so a `repeat` of it would never end."
         # A required pass may add the types that it needs, which changes no result.
         if not run.changed and before != self._state and not run.pass_.required:
-            return "changed the model and returned False, which leaves stale analyses in use"
+            shown = _state_difference(before, self._state)
+            return f"changed the model and returned False, which leaves stale analyses.\n{shown}"
         graphs = {None, *all_graphs(run.model.graph)}
         for analysis, graph, old in self._analyses if run.changed else ():
             if graph not in graphs:
@@ -75,7 +80,10 @@ class ContractCheck(Instrument):
             new = self._computed(run, analysis, graph)
             if not _is_still_true(old, new, run.model.graph if graph is None else graph):
                 named = analysis_name(analysis)
-                return f"lists {named} in `preserves`, but that analysis now gives another result"
+                return (
+                    f"lists {named} in `preserves`, but that analysis now gives another result.\n"
+                    f"{_state_difference(before, self._state)}"
+                )
         return ""
 
 
@@ -83,11 +91,31 @@ class _ContractBroken(CheckError):
     """A fault that a ``try`` must not hide."""
 
 
-def model_state(model: ir.Model) -> tuple[object, ...]:
+class _State(NamedTuple):
+    """All that a pass can change in a model."""
+
+    content: bytes
+    inferred: set[str | None]
+
+
+def model_state(model: ir.Model) -> _State:
     """Return a value that differs whenever a pass has changed the model."""
-    content = to_proto(model, as_is=True).SerializeToString(deterministic=True)
+    proto = to_proto(model, as_is=True)
+    for scope in (proto.graph, *proto.functions):
+        for node in nodes_of(scope):
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    attribute.t.ClearField("name")  # onnx-ir's helpers set it when they read it
     inferred = {value.name for value in source_of(model).inferred}
-    return hashlib.sha256(content).digest(), inferred, model.graph.meta.get("passmgr.lowered")
+    content = proto.SerializeToString(deterministic=True)
+    return _State(content, inferred)
+
+
+def _state_difference(old: _State, new: _State) -> str:
+    if old.content != new.content:
+        return model_difference(*(onnx.ModelProto.FromString(s.content) for s in (old, new)))
+    names = listing(sorted(map(str, old.inferred ^ new.inferred)))
+    return f"The difference: whether the type of {names} counts as inferred."
 
 
 def _digest(tensor: ir.TensorProtocol) -> bytes:

@@ -1,5 +1,6 @@
 """The models of the conformance suite. An engine runs the nodes that it takes, and no others."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -126,8 +127,13 @@ _SPECIAL = {"special": [np.nan, np.inf, -np.inf], "large": [2**53 + 1, -(2**40)]
 _SIZES = ({"N": 2, "M": 3}, {"N": 5, "M": 1}, {"N": 2, "M": 3})
 
 
-def variants(name: str) -> Iterator[Sample]:
-    """Yield the case at each opset that has its operators."""
+@functools.cache
+def variants(name: str) -> list[Sample]:
+    """Return the case at each opset that has its operators."""
+    return list(_variants(name))
+
+
+def _variants(name: str) -> Iterator[Sample]:
     inputs, weights, nodes = _CASES[name]
     text = f"({inputs}) => () {f'<{weights}>' if weights else ''} {{ {nodes} }}"
     for opset in OPSETS:

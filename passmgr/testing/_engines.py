@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import shutil
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -23,6 +25,7 @@ from passmgr.ir.reading import read_model
 from passmgr.ir.reference.check import coarsest_of, tolerance_of
 from passmgr.ir.reference.difference import arrays_in, mismatch
 from passmgr.ir.reference.strict import Feeds
+from passmgr.ir.refusal import Refusal
 from passmgr.ir.structure import (
     all_nodes,
     constant,
@@ -34,13 +37,42 @@ from passmgr.ir.structure import (
 from passmgr.ir.writing import to_proto
 from passmgr.options import Options
 from passmgr.protocols.engines import Engine, Executable, Verdict
+from passmgr.protocols.errors import EngineUnavailable
 from passmgr.protocols.isolation.calls import Calls
 from passmgr.protocols.target import Target, installed_target
 from passmgr.testing import _engine_cases
-from passmgr.testing._samples import CheckFailed, Sample, Source, expected_runs, parse_model
+from passmgr.testing._builder import Style
+from passmgr.testing._claims import probe, probed_operators, type_of
+from passmgr.testing._generating import (
+    CONTROL_FLOW,
+    Generator,
+    every_opset,
+    known_operators,
+    unknown_operator,
+)
+from passmgr.testing._samples import (
+    CheckFailed,
+    Sample,
+    Source,
+    every_value,
+    expected_runs,
+    parse_model,
+    shown_model,
+    shown_values,
+    tolerance_for,
+)
+from passmgr.testing._shrinking import shrunk
+from passmgr.testing._soundness import hangs_on_rounding
+from passmgr.testing._sweep import Sweep
+from passmgr.testing._worker import in_child
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
 
 _STRANGER = "(float[2] x) => (float[2] y) { a = some.vendor.Unheard<k=1>(x) y = Relu(a) }"
-_WHOLE = "whole model"
+_WHOLE, _DRAWN = "whole model", "drawn models"
+_STYLE = Style(awkward=False)
+_EXAMPLES, _MOST_SHOWN = 30, 3
 
 
 @dataclass
@@ -51,29 +83,53 @@ class EngineReport:
         passed: The cases of which the engine ran some nodes, and got them right.
         refused: The cases of which it took no node, each with a reason that it gave.
         ops: The operators that it ran.
+        generated: How many generated models it ran some nodes of.
+        untried: By operator, the types that it says it takes and that no case had.
     """
 
     engine: str
     passed: list[str] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     ops: set[str] = field(default_factory=set)
+    generated: int = 0
+    untried: dict[str, list[str]] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return (
-            f"{self.engine} passed {len(self.passed)} cases, with {len(self.ops)} operators, "
-            f"and took no node of {len(self.refused)}."
-        )
+        lines = [
+            f"{self.engine} passed {len(self.passed)} cases, with {len(self.ops)} operators and "
+            f"{self.generated:,} generated models, and took no node of {len(self.refused)}."
+        ]
+        if never := [op for op in self.untried if op not in self.ops]:
+            lines.append(f"Claimed and never tried: {', '.join(never)}.")
+        by_types: dict[str, list[str]] = {}
+        for op in sorted(self.untried.keys() & self.ops):
+            by_types.setdefault(", ".join(self.untried[op]), []).append(op)
+        lines += [f"Never tried on {types}: {', '.join(ops)}." for types, ops in by_types.items()]
+        return "\n".join(lines)
 
 
 class _EngineFault(Exception):
-    """One breach of the contract."""
+    """One breach of the contract.
+
+    Attributes:
+        shown: The model and the values that show it.
+    """
+
+    def __init__(self, message: str, shown: str = "") -> None:
+        super().__init__(message, shown)
+        self.message, self.shown = message, shown
+
+
+class _WrongValue(_EngineFault):
+    """A result that is not the reference's."""
 
 
 @dataclass
 class _CompiledCase:
     """Nodes that the engine took, compiled, with what goes in and must come out."""
 
-    ops: list[str]
+    kinds: list[tuple[str, str]]
+    """The operator and the type of each node."""
     folder: Path
     runs: Sequence[tuple[Feeds, Feeds]]
     loaded: Executable | None = None
@@ -100,23 +156,26 @@ class _CompiledCase:
                 raise _EngineFault(f"run wrote into an input: {fault.removeprefix('output ')}.")
             if fault := _form_fault(outputs, expected):
                 raise _EngineFault(f"run {fault}.")
-            if fault := mismatch(outputs, expected, tolerance):
+            allowed = tolerance_for(tolerance, [*inputs.values(), *expected.values()])
+            if fault := mismatch(outputs, expected, allowed):
                 later = f", in run {number + 1} only" if number else ""
                 later += ", whose inputs are not contiguous" if number == 2 else ""
-                raise _EngineFault(f"{fault}{later}.")
-            results.append((dict(outputs), expected))
-        for outputs, expected in results:
-            if mismatch(outputs, expected, tolerance):
+                sets = {"The inputs": inputs, "Expected": expected, "Returned": outputs}
+                shown = (f"{title}:\n{shown_values(values)}" for title, values in sets.items())
+                raise _WrongValue(f"{fault}{later}.", "\n".join(shown))
+            results.append((dict(outputs), expected, allowed))
+        for outputs, expected, allowed in results:
+            if mismatch(outputs, expected, allowed):
                 raise _EngineFault("a later run overwrote the outputs of an earlier one.")
 
-    def fault(self, tolerance: float, engine: Engine) -> str:
+    def fault(self, tolerance: float, engine: Engine) -> _EngineFault | None:
         """Load and run in an isolated engine's child, and return the breach, if there is one."""
         try:
             self.load(engine)
             self.run(tolerance)
         except _EngineFault as fault:
-            return str(fault)
-        return ""
+            return fault
+        return None
 
 
 def check_engine(
@@ -124,8 +183,10 @@ def check_engine(
     *,
     tolerance: float | None = None,
     options: Options | Mapping[str, Any] | None = None,
-    models: Iterable[Sample | Source] = (),
+    models: "Iterable[Sample | Source] | SearchStrategy[Sample]" = (),
     skip: Iterable[str] = (),
+    ops: Iterable[str] | None = None,
+    examples: int | None = None,
 ) -> EngineReport:
     """Check that an engine keeps its contract, and computes right whatever it says it takes.
 
@@ -134,32 +195,53 @@ def check_engine(
         tolerance: The relative error allowed. By default 1e-4, or that of ``--check`` for the
             type that the engine `computes_in`.
         options: What the engine is configured with.
-        models: More cases, named ``model 1`` and so on, for operators that the suite lacks.
-        skip: The names of cases that the engine is known to fail.
+        models: More cases, named ``model 1`` and so on, or a strategy to draw them from.
+        skip: The cases that the engine is known to fail. Generated ones go by their operator.
+        ops: The operators to generate models of; by default all.
+        examples: How many models to draw from the strategy, or else of what it ran.
 
     Raises:
-        CheckFailed: It lists every case that failed; or the engine took no node at all.
+        CheckFailed: It lists every case of a round that failed; or the engine took no node.
     """
     options = Options.of(options)
     cases: dict[str, Iterable[Sample]] = {n: _engine_cases.variants(n) for n in _engine_cases.NAMES}
-    for number, model in enumerate(models, 1):
+    strategy = models if type(models).__module__.startswith("hypothesis.") else None
+    for number, model in enumerate(() if strategy is not None else models, 1):  # type: ignore[arg-type]
         sample = model if isinstance(model, Sample) else Sample(model, awkward=False)
         cases[f"model {number}"] = [sample]
-    skipped = [skip] if isinstance(skip, str) else list(skip)
-    for name in set(skipped) - {*cases, _WHOLE}:
-        hint = suggest(name, cases) or f" The cases are {listing(cases, len(cases))}."
+    known = known_operators()
+    skipped, chosen = (
+        [n] if isinstance(n, str) else list(n) for n in (skip, known if ops is None else ops)
+    )
+    for name in set(skipped) - {*cases, *known, _WHOLE}:
+        hint = suggest(name, known if name[:1].isupper() else cases) or (
+            f" The cases are ONNX's operators, and {listing(cases, len(cases))}."
+        )
         raise OptionError(f"check_engine has no case {name!r} to skip.{hint}")
+    for op in set(chosen) - {*known}:
+        raise unknown_operator(op)
     (resolved,) = resolve_targets(options, [engine])  # type: ignore[list-item]
     if tolerance is None:
         dtype = coarsest_of(resolved.computes_in) or ir.DataType.FLOAT
         tolerance = tolerance_of(dtype, is_lowered=True)
     with temporary_folder() as folder:
         suite = _Suite(resolved, options, tolerance, folder)
-        suite.run({n: c for n, c in cases.items() if n not in skipped}, _WHOLE not in skipped)
+        suite.run({name: case for name, case in cases.items() if name not in skipped})
+        suite.sweep([op for op in chosen if op not in skipped])
+        suite.draw(strategy, examples)  # type: ignore[arg-type]
+        if _WHOLE not in skipped:
+            suite.whole()
     if suite.faults:
-        lines = [f"  {case}: {fault}" for case, fault in suite.faults.items()]
+        lines = [f"  {case}: {fault.message}" for case, fault in suite.faults.items()]
+        shown = [f"\n{case}\n{fault.shown}" for case, fault in suite.faults.items() if fault.shown]
         raise CheckFailed(
-            "\n".join([f"The engine {suite.report.engine} failed these cases:", *lines])
+            "\n".join(
+                [
+                    f"The engine {suite.report.engine} failed these cases:",
+                    *lines,
+                    *shown[:_MOST_SHOWN],
+                ]
+            )
         ) from next((f.__cause__ for f in suite.faults.values() if f.__cause__), None)
     if not suite.report.passed:
         reasons = listing(dict.fromkeys(suite.report.refused.values()), 3)
@@ -167,6 +249,8 @@ def check_engine(
             f"The engine {suite.report.engine} took no node of any case, so nothing was checked. "
             f"It said {reasons}. Give models that it takes, as `models`."
         )
+    if ops is None:
+        suite.list_untried()
     return suite.report
 
 
@@ -178,11 +262,14 @@ class _Suite:
         self._folder, self._count = folder, 0
         self._loader = _loader(target, options)
         self._child = Calls(self._loader, options.engine_timeout) if target.isolated else None
+        self._asker = Calls(target.engine, options.engine_timeout)
         self._taken: dict[str, Sample] = {}
+        self._tried: set[tuple[str, str]] = set()
+        self._swept: list[str] = []
         self.report = EngineReport(target.title)
         self.faults: dict[str, _EngineFault] = {}
 
-    def run(self, cases: Mapping[str, Iterable[Sample]], whole: bool) -> None:
+    def run(self, cases: Mapping[str, Iterable[Sample]]) -> None:
         """Compile all, then load all, then run all: state shared between partitions shows."""
         with self._case("unknown operator"):
             self._support(read_model(parse_model(_STRANGER)))
@@ -199,18 +286,107 @@ class _Suite:
                 with self._case(name):
                     for part in some:
                         self._run(part)
-                    self.report.passed.append(name)
-                    self.report.ops.update(op for part in some for op in part.ops)
-        if whole and self.report.passed and not self.faults:
+                    self._note(name, some)
+
+    def sweep(self, ops: Sequence[str]) -> None:
+        """Try each attribute of each operator and then, if all is well, each type and form."""
+        sweep = Sweep(Generator(style=_STYLE), (self._opset, *every_opset()))
+        claimed = []
+        for op in () if self.faults else ops:
+            self._try_each(op, sweep.cases(op, "plain"))
+            if Refusal(self.report.refused.get(op, "")).kind != "operator":
+                self._try_each(op, sweep.cases(op, "attributes"))
+                claimed.append(op)
+        for op in () if self.faults else claimed:
+            if op in self.report.passed or self._claimed_types(op):
+                self._try_each(op, sweep.cases(op, "forms"))
+        self._swept = [op for op in claimed if op in self.report.ops]
+
+    def draw(self, strategy: "SearchStrategy[Sample] | None", examples: int | None) -> None:
+        """Try models of several nodes: the strategy's, or else of the operators that passed."""
+        if self.faults:
+            return
+        if strategy is not None:
+            from passmgr.testing._strategies import drawn
+
+            self._try_each(_DRAWN, drawn(strategy, examples))
+        elif self._swept:
+            has_bodies = set(CONTROL_FLOW) <= set(self._swept)
+            generator = Generator(tuple(self._swept), None, _STYLE, has_bodies)
+            count = _EXAMPLES if examples is None else examples
+            self._try_each(_DRAWN, generator.seeded(self._opset, count))
+
+    def whole(self) -> None:
+        """Put one model through the compiler."""
+        if self.report.passed and not self.faults:
             with self._case(_WHOLE):
                 self._whole(self._taken.get("diamond", self._taken[self.report.passed[0]]))
+
+    def list_untried(self) -> None:
+        """Ask about every known operator, and note what the engine takes and has not run."""
+        for op in probed_operators(self._opset):
+            if types := [t for t in self._claimed_types(op) if (op, t) not in self._tried]:
+                self.report.untried[op] = types
+
+    @property
+    def _opset(self) -> int:
+        """The opset at which it took most of the written cases."""
+        taken = [self._taken[name] for name in _engine_cases.NAMES if name in self._taken]
+        versions = [sample.model.opset_import[0].version for sample in taken]
+        return statistics.mode(versions or _engine_cases.OPSETS)
+
+    def _claimed_types(self, op: str) -> list[str]:
+        """Ask in a child process if it can be, since a bare node may not be valid."""
+        if model := probe(op, self._opset):
+            with suppress(Exception):
+                try:
+                    verdicts: Mapping[ir.Node, Verdict] = self._asker.support(model)
+                except EngineUnavailable:
+                    verdicts = {} if "::" in op else self._target.support(model)
+                return [type_of(node) for node in model.graph if verdicts.get(node)]
+        return []
+
+    def _try_each(self, name: str, samples: Iterable[Sample]) -> None:
+        """Try generated models until one fails, and cut that one down."""
+        for sample in samples:
+            if name not in self.faults and (fault := self._try(name, sample)):
+                fault = self._try(name, shrunk(sample, lambda s: self._try(name, s))) or fault
+                self.faults[name] = fault
+
+    def _try(self, name: str, sample: Sample) -> _EngineFault | None:
+        parts: list[_CompiledCase] = []
+        try:
+            parts = self._compile_case(name, [sample])
+            for part in parts:
+                if self._child is None:
+                    part.load(self._loader)
+                self._run(part)
+        except _EngineFault as fault:
+            is_excused = isinstance(fault, _WrongValue) and len(sample.model.graph.node) > 1
+            if is_excused and in_child(hangs_on_rounding, sample, self._tolerance):
+                return None
+            return _shown_with(fault, sample)
+        finally:
+            for part in parts:
+                shutil.rmtree(part.folder, ignore_errors=True)
+        if parts:
+            self._note(name, parts)
+            self.report.generated += 1
+        return None
+
+    def _note(self, name: str, parts: Sequence[_CompiledCase]) -> None:
+        if name not in self.report.passed:
+            self.report.passed.append(name)
+        self.report.refused.pop(name, None)
+        self._tried.update(kind for part in parts for kind in part.kinds)
+        self.report.ops.update(op for part in parts for op, _ in part.kinds)
 
     @contextmanager
     def _case(self, name: str) -> Iterator[None]:
         try:
             yield
         except _EngineFault as fault:
-            self.faults[name] = fault
+            self.faults[name] = _shown_with(fault, self._taken.get(name))
 
     def _support(self, model: ir.Model) -> Mapping[ir.Node, Verdict]:
         nodes, before = set(all_nodes(model.graph)), fingerprint(model)
@@ -251,10 +427,13 @@ class _Suite:
             if all(taken):
                 break
         if best is None or not any(best[0]):
-            self.report.refused[name] = reason or "it left the nodes out of its verdicts"
+            if name not in self.report.passed:
+                self.report.refused[name] = reason or "it left the nodes out of its verdicts"
             return []
         taken, model, self._taken[name] = best
-        numbered, runs = node_dag(model.graph), _every_value(model, self._taken[name])
+        typed = Sample(to_proto(model), self._taken[name].inputs)
+        typed.made_up = self._taken[name].made_up
+        numbered, runs = node_dag(model.graph), every_value(typed)
         groups: dict[int, list[ir.Node]] = {}
         labels = partition(numbered.dag, [int(each) for each in taken]).labels
         for node, label, is_taken in zip(numbered.nodes, labels, taken, strict=True):
@@ -281,7 +460,8 @@ class _Suite:
             self._target.compile(extract(model, nodes, needs, outputs, "partition_0"), out)
         inputs = [value for value in needs if constant(value, model) is None]
         pairs = [(_named(inputs, run), _named(outputs, run)) for run in runs]
-        return _CompiledCase(ops, out.rename(self._folder / f"moved {self._count}"), pairs)
+        kinds = [(op_name(node), type_of(node)) for node in nodes]
+        return _CompiledCase(kinds, out.rename(self._folder / f"moved {self._count}"), pairs)
 
     def _run(self, part: _CompiledCase) -> None:
         if self._child is None:
@@ -290,7 +470,7 @@ class _Suite:
         with _calling("load or run"):
             fault = self._child.apply(functools.partial(part.fault, self._tolerance))
         if fault:
-            raise _EngineFault(fault)
+            raise fault
 
     def _whole(self, sample: Sample) -> None:
         engines: list[EngineSource] = [self._target.engine, *({"cpu"} - {self._target.name})]
@@ -301,6 +481,12 @@ class _Suite:
             # The default pipeline may choose half precision for an engine that has it.
             if fault := mismatch(actual, expected, max(self._tolerance, 1e-2)):
                 raise _EngineFault(f"{fault}.")
+
+
+def _shown_with(fault: _EngineFault, sample: Sample | None) -> _EngineFault:
+    if sample is not None:
+        fault.shown = f"{shown_model('The model', sample.model)}\n{fault.shown}".rstrip()
+    return fault
 
 
 @contextmanager
@@ -324,18 +510,6 @@ def _loader(target: Target, options: Options) -> Engine:
 def _takes(node: ir.Node, verdicts: Mapping[ir.Node, Verdict]) -> bool:
     inner = [n for n in inner_nodes(node) if not is_constant_node(n)]
     return all(verdicts.get(each) for each in (node, *inner))
-
-
-def _every_value(model: ir.Model, sample: Sample) -> list[Feeds]:
-    """Return what each value of the main graph holds, for each set of inputs."""
-    proto = to_proto(model)
-    listed = {"", *(info.name for info in proto.graph.output)}
-    for name in [name for node in proto.graph.node for name in node.output if name not in listed]:
-        proto.graph.output.add(name=name)
-    exposed = Sample(proto, sample.inputs)
-    exposed.made_up = sample.made_up
-    defaults = {v.name or "": v.const_value.numpy() for v in model.graph.inputs if v.const_value}
-    return [{**defaults, **feeds, **outputs} for feeds, outputs in expected_runs(exposed)]
 
 
 def _named(values: Iterable[ir.Value], run: Feeds) -> dict[str, Any]:

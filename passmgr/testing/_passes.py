@@ -1,32 +1,43 @@
 """Checking that a pass keeps its contract, on one model or on many."""
 
 import copy
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from passmgr.engines.registry import EngineSource, resolve_engines
-from passmgr.errors import EngineError, ModelError, PassmgrError, PipelineError
-from passmgr.ir.protos import nodes_of
+from passmgr.errors import EngineError, ModelError, PipelineError
+from passmgr.ir.fingerprint import fingerprint
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.difference import mismatch
-from passmgr.ir.reference.strict import Feeds, false_declaration, strict_session
+from passmgr.ir.reference.strict import Feeds, false_declaration
 from passmgr.ir.writing import to_proto
 from passmgr.options import Options
 from passmgr.pipeline import ConstraintWarning, Instrument, PassManager, PassRun
 from passmgr.protocols.engines import Engine
 from passmgr.testing._contract_checks import ContractCheck
-from passmgr.testing._samples import CheckFailed, Sample, Source, as_text, expected_runs
+from passmgr.testing._diffs import model_difference
+from passmgr.testing._samples import (
+    CheckFailed,
+    Sample,
+    Source,
+    expected_runs,
+    shown_model,
+    shown_values,
+    tolerance_for,
+)
+from passmgr.testing._shrinking import shrunk
+from passmgr.testing._worker import in_child, reference_runs
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-_MOST_NODES_SHOWN = 100
+_QUICK_BELOW = 100
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
@@ -58,6 +69,7 @@ def check_pass(  # type: ignore[misc]
         engines: For ``ctx.engines``.
         raw: Hand over the model as onnx-ir loads it, and not typed and with functions inlined.
         examples: How many models to draw from a strategy; by default, Hypothesis's setting.
+            Fewer than 100 make a quick check, without the sweep of operators and attributes.
 
     Raises:
         CheckFailed: The pass broke its contract, or changed none of the models of a strategy.
@@ -72,9 +84,7 @@ def check_pass(  # type: ignore[misc]
     if isinstance(model, Sample):
         return check.run(model)[0]
     if type(model).__module__.startswith("hypothesis."):
-        from passmgr.testing._strategies import search
-
-        return search(check, model, examples)  # type: ignore[arg-type, func-returns-value]
+        return check.search(model, examples)  # type: ignore[arg-type, func-returns-value]
     return check.run(Sample(model, [] if tolerance is None else None, awkward=not tolerance))[0]  # type: ignore[arg-type]
 
 
@@ -119,8 +129,55 @@ class PassCheck:
         try:
             return self._check(sample, runs)
         except _PassFault as fault:
-            shown = [str(fault), _shown("Before", sample.model), _shown("After", fault.result)]
-            raise CheckFailed("\n\n".join(filter(None, shown))) from fault.__cause__
+            shown = [str(fault), shown_model("Before", sample.model)]
+            if fault.result is not None:
+                shown.append(shown_model("After", fault.result))
+            raise CheckFailed("\n\n".join(shown)) from fault.__cause__
+
+    def search(self, samples: "SearchStrategy[Sample]", examples: int | None) -> None:
+        """Check the pass on generated models, and cut down the first that fails."""
+        from passmgr.testing._strategies import drawn, sweep_of
+
+        changes: list[bool] = []
+
+        def holds(sample: Sample) -> bool:
+            try:
+                changes.append(self.run(sample)[1])
+            except CheckFailed as failure:
+                simplest = self._failure(shrunk(sample, self._failure)) or failure
+                raise simplest.with_traceback(None) from simplest.__cause__
+            return changes[-1]
+
+        if (sweep := sweep_of(samples)) and (examples or _QUICK_BELOW) >= _QUICK_BELOW:
+            touched = set()
+            for op, part in itertools.product(sweep.ops, ("plain", "attributes")):
+                touched |= {op for s in sweep.cases(op, part) if self._touches(s) and holds(s)}
+            for op in sorted(touched):
+                for sample in filter(self._touches, sweep.cases(op, "forms")):
+                    holds(sample)
+        for sample in drawn(samples, examples):
+            holds(sample)
+        if not any(changes):
+            raise CheckFailed(
+                f"{self._name} changed none of the models, so nothing was checked. Plant what it "
+                "looks for, with models(pattern=...)."
+            )
+
+    def _failure(self, sample: Sample) -> CheckFailed | None:
+        try:
+            self.run(sample)
+        except CheckFailed as failure:
+            return failure
+        return None
+
+    def _touches(self, sample: Sample) -> bool:
+        """Tell quickly whether the pass does anything to a model."""
+        model = self._load(sample)
+        before = fingerprint(model)
+        try:
+            return self._apply(model) or fingerprint(model) != before
+        except _PassFault:
+            return True
 
     def _check(
         self, sample: Sample, runs: Sequence[tuple[Feeds, Feeds]]
@@ -132,12 +189,16 @@ class PassCheck:
         result = self._judge(first, source, runs if changed else (), "")
         if changed and runs:
             inputs = [feeds for feeds, _ in runs]
-            if (lie := false_declaration(result, inputs)) and not false_declaration(source, inputs):
+            lie = result.graph.value_info and in_child(false_declaration, result, inputs)
+            if lie and not in_child(false_declaration, source, inputs):
                 raise _PassFault(f"After {self._name}, {lie}.", result)
         self._apply(second)
-        if to_proto(second).SerializeToString() != result.SerializeToString():
-            message = f"A second run of {self._name} gave another model. Does it keep state?"
-            raise _PassFault(f"{message} Does it iterate over a set?", result)
+        if (again := to_proto(second)).SerializeToString() != result.SerializeToString():
+            raise _PassFault(
+                f"A second run of {self._name} gave another model. Does it keep state? Does it "
+                f"iterate over a set?\n{model_difference(result, again)}",
+                result,
+            )
         if steps.count:
             partial, allowed = self._load(sample), steps.count // 2
             when = f", stopped by ctx.step after {allowed} of {steps.count} rewrites"
@@ -162,7 +223,8 @@ class PassCheck:
                     model, options=self.options, engines=self.engines, instruments=instruments
                 ).changed
             except (PipelineError, ConstraintWarning, ir.serde.SerdeError) as error:
-                message = f"{str(error).rstrip('.')}{when}."
+                first, *rest = str(error).split("\n")
+                message = "\n".join([f"{first.rstrip('.')}{when}.", *rest])
                 is_refusal = type(error) is PipelineError
                 raise _PassFault(message) from error if is_refusal else error.__cause__
 
@@ -176,22 +238,35 @@ class PassCheck:
         result = to_proto(model)
         fault = _interface_fault(source, result) or _validity_fault(source, result)
         if fault := fault or (self._outputs_fault(result, runs) if runs else ""):
-            raise _PassFault(f"After {self._name}{when}, {fault}", result)
+            change = model_difference(source, result)
+            raise _PassFault(f"After {self._name}{when}, {fault}\n{change}", result)
         return result
 
     def _outputs_fault(self, result: onnx.ModelProto, runs: Sequence[tuple[Feeds, Feeds]]) -> str:
         try:
-            session = strict_session(result)
-        except PassmgrError as error:
-            return f"the model no longer loads: {error}"
-        for feeds, expected in runs:
-            try:
-                fault = mismatch(session.run(feeds), expected, self.tolerance or 0)
-            except PassmgrError as error:
-                fault = f"the model no longer runs: {str(error).rstrip('.')}"
-            if fault:
-                return f"{fault}. The inputs:\n{_shown_inputs(feeds)}"
+            actual = reference_runs(result, [feeds for feeds, _ in runs], made_up=False)
+        except EngineError as error:
+            return _running_fault(result, runs, error)
+        for (feeds, expected), (_, outputs) in zip(runs, actual, strict=True):
+            tolerance = tolerance_for(self.tolerance or 0, [*feeds.values(), *outputs.values()])
+            if fault := mismatch(outputs, expected, tolerance):
+                return f"{fault}. The inputs:\n{shown_values(feeds)}"
         return ""
+
+
+def _running_fault(
+    result: onnx.ModelProto, runs: Sequence[tuple[Feeds, Feeds]], error: EngineError
+) -> str:
+    """Say whether the model does not load, or else on which inputs it does not run."""
+    for inputs in ([], *([feeds] for feeds, _ in runs)):
+        try:
+            reference_runs(result, inputs, made_up=False)
+        except EngineError as cause:
+            if not inputs:
+                return f"the model no longer loads: {cause}"
+            words = str(cause).rstrip(".")
+            return f"the model no longer runs: {words}. The inputs:\n{shown_values(inputs[0])}"
+    return f"the model no longer runs: {error}"
 
 
 def _interface_fault(source: onnx.ModelProto, result: onnx.ModelProto) -> str:
@@ -229,18 +304,3 @@ def _complaint(model: onnx.ModelProto, full: bool) -> str:
     except _INVALID as error:
         return " ".join(str(error).split())
     return ""
-
-
-def _shown(title: str, model: onnx.ModelProto | None) -> str:
-    if model is None:
-        return ""
-    count = len(nodes_of(model.graph))
-    small = count <= _MOST_NODES_SHOWN and model.ByteSize() < 1 << 16
-    return f"{title}:\n{as_text(model)}" if small else f"{title}: {count:,} nodes."
-
-
-def _shown_inputs(feeds: Feeds) -> str:
-    """Print one set of inputs, each on a line."""
-    with np.printoptions(threshold=48, linewidth=100):
-        lines = [f"  {name} = {' '.join(repr(value).split())}" for name, value in feeds.items()]
-    return "\n".join(lines) or "  (none)"

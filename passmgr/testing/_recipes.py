@@ -1,28 +1,69 @@
-"""Ways to add each operator to a model, dense in the cases that optimisers get wrong."""
+"""Operands for each family of operators, where its schema does not say enough to make them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
-from passmgr.ir.protos import schema_of
-from passmgr.testing._builder import Builder, Rejected, Value
+from passmgr.testing._attributes import axis_options, result_types, type_codes
+from passmgr.testing._builder import FRACTIONS, Builder, Rejected, Value
+from passmgr.testing._drafts import Draft
 
-Recipe: TypeAlias = Callable[[Builder, str], Value]
+Recipe: TypeAlias = Callable[[Draft], Sequence[Any]]
+RECIPES: dict[str, Recipe] = {}
 
+POSITIVE = FRACTIONS[FRACTIONS > 0.25]
+TIES = (1.5, -0.5, 1.5, 2.5, -0.5, -2.5)
+SOME_AXES = range(1, 6)
 _MAX, _MIN = 2**63 - 1, -(2**63)
-_INDICES = (0, 1, _MAX, -1, 0, 2, 1, -2, 5, _MIN)
-_SOME_AXES = range(1, 6)
+_BOUNDS = (1, 0, _MAX, -1, 0, 2, 1, -2, 5, _MIN)
+_NONZERO = (3.0, -2.0, 1.5, 5.0, -3.0, 2.0)
+_WORDS = ("a", "The", "b a,c", "AB", "the", "a b a")
+_NUMBERS: dict[str, Any] = {
+    **dict.fromkeys(("Log", "Sqrt", "ReduceLogSum", "Pow"), POSITIVE),
+    **dict.fromkeys(("Acos", "Asin", "Atanh", "Tan"), FRACTIONS / 2),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Unique", "Round", "Hardmax"), TIES),
+    **dict.fromkeys(("IsInf", "IsNaN"), (np.inf, -np.inf, np.nan, 1.0, 0.0)),
+    **dict.fromkeys(("NonZero", "Sign"), (0, 1.5, -2, 0)),
+    **dict.fromkeys(("Equal", "LessOrEqual", "GreaterOrEqual", "Less", "Greater"), (1, -1, 0.5)),
+    "Acosh": POSITIVE + 1,
+    "Bernoulli": POSITIVE / 2,
+    "BitShift": range(5),
+}
+"""What a new operand holds, where any number would not do or would show too little."""
+
+
+def recipe(ops: str) -> Callable[[Recipe], Recipe]:
+    """Register the way to make the operands of some operators."""
+
+    def register(function: Recipe) -> Recipe:
+        RECIPES.update(dict.fromkeys(ops.split(), function))
+        return function
+
+    return register
+
+
+def from_schema(d: Draft) -> list[Any]:
+    """Give an operator its inputs, which broadcast with the first."""
+    if not d.schema.inputs:
+        return []
+    has_axis = bool({"axis", "axes", "perm"} & d.attributes.keys())
+    x = d.data(ranks=range(has_axis, 6), among=_NUMBERS.get(d.op))
+    count = d.schema.min_input if d.schema.max_input < 99 else d.variant("count", 2, 1, 3)
+    among = _NONZERO if d.op in ("Div", "Pow") else _NUMBERS.get(d.op)
+    operands = [x, *(d.partner(x, position, among) for position in range(1, count))]
+    may_swap = count == 2 and d.op not in ("Div", "Pow", "PRelu")
+    return operands[::-1] if may_swap and d.variant("swapped", False, True) else operands
 
 
 def _axis(b: Builder, rank: int) -> int:
-    return b.choice([*range(rank), *range(-rank, 0)] if b.opset >= 11 else range(rank))
+    return b.choice(axis_options(b, rank))
 
 
 def _size(b: Builder, of: Value) -> Any:
     """Return a list of one integer: a constant or, as exporters write it, a dimension."""
-    if not b.one_in(2) or not of.rank:
+    if not (b.wishes is None and b.one_in(2) and of.rank):
         return [b.choice([1, 2, 0, -1, 3, 1])]
     size = b.op("Gather", b.op("Shape", of), [b.choice(range(of.rank))])
     return b.op(b.choice(["Add", "Sub", "Mul"]), size, _size(b, of)) if b.one_in(4) else size
@@ -35,236 +76,461 @@ def _sizes(b: Builder, of: Value, count: int, *last: int) -> Any:
     return [part[0] for part in parts]
 
 
-def _unary(kinds: str) -> Recipe:
-    return lambda b, op: b.op(op, b.pick(kinds))
+@recipe("Mod")
+def _mod(d: Draft) -> list[Any]:
+    x = d.data(among=range(-9, 10), usual="int32")
+    if x.dtype.kind == "f" and d.b.opset < 28:
+        d.fix(fmod=1)
+    return [x, d.partner(x, 1, _NONZERO)]
 
 
-def _binary(kinds: str) -> Recipe:
-    def recipe(b: Builder, op: str) -> Value:
-        first = b.pick(kinds)
-        pair = [first, b.like(first)]
-        return b.op(op, *b.choice([pair, pair, pair[::-1]]))
-
-    return recipe
-
-
-def _along_axis(b: Builder, op: str) -> Value:
-    x = b.pick("f", _SOME_AXES)
-    return b.op(op, x, axis=_axis(b, x.rank))
+@recipe("Where")
+def _where(d: Draft) -> list[Any]:
+    condition = d.data()
+    d.dtype(1, d.b.choice(d.b.style.dtypes).name if d.b.wishes is None else "float32")
+    x = d.partner(condition, 1)
+    return [condition, x, d.partner(x if isinstance(x, Value) else condition, 2)]
 
 
-def _reduce(b: Builder, op: str) -> Value:
-    x = b.pick("fi", _SOME_AXES)
-    axes = {} if b.one_in(4) else {"axes": [_axis(b, x.rank)]}
-    return b.op(op, x, keepdims=b.choice([1, 0]), **axes)  # type: ignore[arg-type]
+@recipe("Clip")
+def _clip(d: Draft) -> list[Any]:
+    x = d.data()
+    for name, bounds in {"min": (-0.5, 0, 1), "max": (1, 6, -1)}.items():
+        if d.b.opset >= 11:
+            d.draw(name, [d.b.random(x.dtype, (), 0, [bound]) for bound in bounds])
+    return [x]
 
 
-def _cast(b: Builder, op: str) -> Value:
-    x = b.pick()
-    for _ in range(b.choice([1, 2, 1])):
-        x = b.op(op, x, to=helper.np_dtype_to_tensor_dtype(b.choice(b.dtypes)))
-    return x
+@recipe("Cast CastLike")
+def _cast(d: Draft) -> list[Any]:
+    b, is_like = d.b, d.op == "CastLike"
+    allowed, hidden = type_codes(d.schema, "T2"), None
+    if b.style.every_type and d.has("round_mode"):
+        hidden = TensorProto.FLOAT8E8M0
+    elif b.style.every_type and d.has("saturate"):
+        hidden = b.choice([TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2])
+    elif b.style.every_type and not is_like:
+        plain = result_types(b, d.schema)
+        others = [c for c in allowed if c == TensorProto.STRING or c >= TensorProto.BFLOAT16]
+        rare = others if b.dares(4) else []
+        hidden = None if d.draw("to", plain + rare) in plain else d.given["to"]
+    if hidden and is_like:
+        d.hide(1, hidden)
+    elif hidden:
+        d.hidden["T2"] = d.given["to"] = hidden
+    target = d.dtype(1, "int32") if is_like else helper.tensor_dtype_to_np_dtype(d.draw("to"))
+    among = [*POSITIVE[::20], 6e4, 1e5] if d.has("saturate") and hidden else None
+    is_unsigned = target.kind == "u" or hidden == TensorProto.FLOAT8E8M0
+    x = d.data(among=POSITIVE * 3 if among is None and is_unsigned else among)
+    return [x, d.tensor(1, 1)] if is_like else [x]
 
 
-def _reshape(b: Builder, op: str) -> Value:
-    x, count = b.pick(), b.choice([1, 2, 3])
+@recipe("BitCast")
+def _bit_cast(d: Draft) -> list[Any]:
+    x = d.data()
+    codes = result_types(d.b, d.schema)
+    sizes = {code: helper.tensor_dtype_to_np_dtype(code).itemsize for code in codes}
+    alike = [code for code in codes if sizes[code] == x.dtype.itemsize and code != TensorProto.BOOL]
+    d.draw("to", sorted(alike, reverse=True))
+    return [x]
+
+
+@recipe("Dropout")
+def _dropout(d: Draft) -> list[Any]:
+    x = d.data()
+    if d.b.opset < 12:
+        return [x]
+    is_training = d.has("seed") and d.b.wishes is not None
+    d.draw("ratio", [np.array(0.25, d.dtype(1))])
+    return [x, None, np.array(True) if is_training else d.exactly(2, False)]
+
+
+@recipe("RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli Multinomial")
+def _random(d: Draft) -> list[Any]:
+    d.fix(seed=d.b.decide("seed", [3.0, 11.0]))
+    return [d.data(("N", 8))] if d.op == "Multinomial" else from_schema(d)
+
+
+@recipe("Constant")
+def _constant(d: Draft) -> list[Any]:
+    contents: dict[str, Any] = {
+        "value": numpy_helper.from_array(d.b.random(d.b.choice(d.b.style.dtypes), (2, 3), 0)),
+        "value_float": 0.5,
+        "value_floats": [0.5, -2.0],
+        "value_int": 3,
+        "value_ints": [3, -1],
+        "value_string": "a",
+        "value_strings": ["a", "b"],
+    }
+    name = d.variant("content", *(name for name in contents if name in d.attributes))
+    d.fix(**dict.fromkeys(d.attributes) | {name: contents[name]})
+    return []
+
+
+@recipe("ConstantOfShape")
+def _constant_of_shape(d: Draft) -> list[Any]:
+    b = d.b
+    d.draw("value", [numpy_helper.from_array(np.array([3], dtype)) for dtype in b.style.dtypes])
+    return [_sizes(b, b.pick(), b.choice([1, 2])) if b.wishes is None else [2, 3]]
+
+
+@recipe("Range")
+def _range(d: Draft) -> list[Any]:
+    b = d.b
+    if b.wishes is None and b.one_in(2):
+        return [b.choice([0, 1]), b.op("Squeeze", _size(b, b.pick())), b.choice([1, 2, -1])]
+    bounds = d.variant("bounds", (1, 8, 2), (5, -2.5, -1.5), (3, 3, 1))
+    return [d.exactly(position, bound) for position, bound in enumerate(bounds)]
+
+
+@recipe(
+    """ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum
+    ReduceLogSumExp ReduceSumSquare"""
+)
+def _reduce(d: Draft) -> list[Any]:
+    x = d.data(ranks=SOME_AXES, among=_NUMBERS.get(d.op))
+    if "axes" not in d.attributes:
+        d.draw("axes", [*([axis] for axis in axis_options(d.b, x.rank)[:3]), [-1, 0][: x.rank], []])
+    return [x]
+
+
+@recipe("CumSum CumProd")
+def _cumulative(d: Draft) -> list[Any]:
+    x = d.data(ranks=SOME_AXES)
+    return [x, d.exactly(1, d.variant("axis", *axis_options(d.b, x.rank)))]
+
+
+@recipe("TopK")
+def _top_k(d: Draft) -> list[Any]:
+    x = d.data(ranks=SOME_AXES, among=d.variant("ties", None, TIES))
+    k = min(d.variant("k", 2, 1, 3), x.shape[d.draw("axis")])
+    if not d.draw("sorted") and d.b.opset >= 11:
+        k = 1  # the order of more is not defined
+    d.fix(k=k, K=[k])
+    return [x]
+
+
+@recipe("EyeLike Trilu Det")
+def _matrix(d: Draft) -> list[Any]:
+    shapes = {"EyeLike": [(3, 4)], "Trilu": [("N", 3, 4), (4, 3)], "Det": [("N", 3, 3), (2, 2)]}
+    x = d.data(*shapes[d.op])  # type: ignore[misc]
+    d.draw("k", [1, -1, 5])
+    return [x]
+
+
+@recipe("Reshape")
+def _reshape(d: Draft) -> list[Any]:
+    b = d.b
+    if d.has("allowzero") and d.b.wishes is not None:  # only an empty tensor shows it
+        d.fix(shape=[3, 0])
+        return [d.data((0, 3))]
+    x, count = d.data(), b.choice([1, 2, 3])
     targets: list[Callable[[], Any]] = [
-        lambda: _sizes(b, x, count - 1, -1),
-        lambda: [*[0] * min(count, x.rank), -1],
         lambda: list(x.shape[::-1]),
+        lambda: [*[0] * min(count, x.rank), -1],
+        lambda: _sizes(b, x, count - 1, -1),
+        lambda: b.op("Shape", b.op("Transpose", x)),
         lambda: _sizes(b, x, count),
         lambda: b.op("Shape", b.choice([x, b.pick()])),
-        lambda: b.op("Shape", b.op("Transpose", x)),
     ]
-    return b.op(op, x, b.choice(targets)(), **({"allowzero": 1} if b.one_in(3) else {}))
+    return [x, (b.choice(targets) if b.wishes is None else d.variant("target", *targets[:4]))()]
 
 
-def _squeeze(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    if b.one_in(4):
-        return b.op(op, x)
+@recipe("Squeeze Unsqueeze")
+def _squeeze(d: Draft) -> list[Any]:
+    b = d.b
+    if d.op == "Unsqueeze":
+        x = d.data(ranks=range(5))
+        d.draw("axes", [*([axis] for axis in axis_options(b, x.rank + 1)), [x.rank + 1, 0]])
+        return [x]
+    x = d.data(ranks=SOME_AXES) if b.wishes is None else d.data(("N", 1, 3, 1))
     if 1 not in x.shape:
         x = b.op("Unsqueeze", x, axes=[_axis(b, x.rank + 1)])
-    return b.op(op, x, axes=[b.choice([k for k, size in enumerate(x.shape) if size == 1])])
+    ones = [k for k, size in enumerate(x.shape) if size == 1]
+    d.draw("axes", [ones[:1], [ones[-1] - x.rank * (b.opset >= 11)], ones])
+    return [x]
 
 
-def _unsqueeze(b: Builder, op: str) -> Value:
-    x = b.pick()
-    return b.op(op, x, axes=[_axis(b, x.rank + 1)])
+@recipe("Slice")
+def _slice(d: Draft) -> list[Any]:
+    b, x = d.b, d.data(ranks=SOME_AXES)
+    axes = d.draw(
+        "axes", [*([axis] for axis in axis_options(b, x.rank)), [x.rank - 1, 0][: x.rank]]
+    )
+    count = len(axes or [0])
+    steps = d.draw("steps", [[step] * count for step in (2, -1, -2)]) or [1]
+    if b.wishes is None and count == 1:
+        bounds = [_size(b, x) if b.one_in(4) else [b.choice(_BOUNDS[k:])] for k in (0, 2)]
+    else:
+        forward = steps[0] > 0
+        ends = d.variant("bounds", (1, 3), (-3, -1), (1, _MAX)) if forward else (-1, _MIN)
+        bounds = [[end] * count for end in ends]
+    d.fix(starts=bounds[0], ends=bounds[1])
+    if b.wishes is not None and b.opset >= 10 and d.dtype(1, "int64") == np.int32:
+        given = {name: numbers for name, numbers in d.given.items() if numbers is not None}
+        d.fix(**{n: np.clip(v, -(2**31), 2**31 - 1).astype(np.int32) for n, v in given.items()})
+    return [x]
 
 
-def _transpose(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    if b.one_in(4):
-        return b.op(op, x)
-    left = list(range(x.rank))[::-1]
-    return b.op(op, x, perm=[left.pop(b.choice(range(len(left)))) for _ in range(x.rank)])
-
-
-def _slice(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    for _ in range(b.choice([1, 2])):
-        starts, ends = (_size(b, x) if b.one_in(4) else [b.choice(_INDICES[k:])] for k in (0, 2))
-        steps = {"steps": [b.choice([1, 2, -1, -2])]} if b.one_in(2) else {}
-        x = b.op(op, x, starts=starts, ends=ends, axes=[_axis(b, x.rank)], **steps)  # type: ignore[arg-type]
-    return x
-
-
-def _concat(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
+@recipe("Concat")
+def _concat(d: Draft) -> list[Any]:
+    b, x = d.b, d.data(ranks=SOME_AXES)
+    if b.wishes is not None and x.arrays[1].shape == x.shape:
+        b.input(x.dtype, x.shape)
     fit = [x, *(v for v in b.scope.values if (v.dtype, v.rank) == (x.dtype, x.rank))]
-    others = [b.choice(fit) for _ in range(b.choice([1, 0, 2]))]
-    return b.op(op, x, *others, axis=_axis(b, x.rank))
+    return [x, *(b.choice(fit[::-1]) for _ in range(d.variant("count", 1, 0, 2)))]
 
 
-def _split(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    axis, count = _axis(b, x.rank), b.choice([2, 1])
-    if b.one_in(2):
-        return b.op(op, x, results=2, axis=axis, split=[1, x.shape[axis] - 1])
-    return b.op(op, x, results=count, axis=axis, num_outputs=count if b.opset >= 18 else 0)
+@recipe("Split SplitToSequence")
+def _split(d: Draft) -> list[Any]:
+    x = d.data((4, 6, 2), ("N", 4), (5,))
+    size = x.shape[d.draw("axis")]
+    parts = d.draw("split", [[1, size - 1], *([1, 2] if d.op != "Split" else [[size - 2, 1, 1]])])
+    if d.op == "Split":
+        d.results = len(parts) if parts else d.variant("count", 2, 1, 3)
+        d.fix(num_outputs=None if parts else d.results)
+    return [x]
 
 
-def _gather(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    return b.op(op, x, b.choice([0, [0], -1, [1, 0], [0, 1], [[0]]]), axis=_axis(b, x.rank))
+@recipe("Pad")
+def _pad(d: Draft) -> list[Any]:
+    b, x = d.b, d.data(ranks=SOME_AXES)
+    axes = d.draw("axes", [d.b.random(d.dtype(3), (1,), 0, [-1])]) if b.opset >= 18 else None
+    count = 2 * (x.rank if axes is None else 1)
+    if b.wishes is None:
+        d.fix(pads=[b.choice([0, 0, 1, 0, -1, 2]) for _ in range(count)])
+    else:
+        inner = [[1, 2], [0, 1], [-1, 1]]
+        before, after = d.variant("pads", *inner)
+        d.fix(pads=[*[0] * (count // 2 - 1), before, *[0] * (count // 2 - 1), after])
+    d.draw("constant_value", [b.random(x.dtype, (), 0, [1.5])])
+    return [x]
 
 
-def _pad(b: Builder, op: str) -> Value:
-    x = b.pick("fi", _SOME_AXES)
-    return b.op(op, x, pads=[b.choice([0, 0, 1, 0, -1]) for _ in range(2 * x.rank)])
+@recipe("Tile")
+def _tile(d: Draft) -> list[Any]:
+    x = d.data(ranks=SOME_AXES)
+    counts = [1, 2, 1, 0] if d.b.wishes is None else [2, 1, 3]
+    return [x, [d.b.choice(counts) for _ in range(x.rank)]]
 
 
-def _where(b: Builder, op: str) -> Value:
-    x = b.pick("fi")
-    condition = b.op("Less", x, b.like(x)) if b.one_in(2) else np.array(b.one_in(2))
-    return b.op(op, condition, x, b.like(x))
+@recipe("Expand")
+def _expand(d: Draft) -> list[Any]:
+    b = d.b
+    if b.wishes is not None:
+        return [d.data(("N", 1, 3), (1,), ()), d.variant("target", [2, 1], [2, 1, 4, 3])]
+    x = d.data()
+    return [x, b.op("Shape", b.like(x)) if b.one_in(3) else _sizes(b, x, b.choice([1, 2]))]
 
 
-def _clip(b: Builder, op: str) -> Value:
-    x = b.pick("f")
-    bounds = {name: b.filled(x.dtype, ()) for name in ("min", "max") if not b.one_in(3)}
-    given: dict[str, Any] = bounds if b.opset >= 11 else {n: float(a) for n, a in bounds.items()}
-    return b.op(op, x, **given)
+@recipe("CenterCropPad")
+def _center(d: Draft) -> list[Any]:
+    x = d.data((3, 4, 5))
+    return [x, d.exactly(1, [6, 2, 2][: len(d.draw("axes") or x.shape)])]
 
 
-def _weight(b: Builder, like: Value, *shape: int) -> Value:
-    return b.constant(b.random(like.dtype, shape, b.choice(range(8)), awkward=False))
+def _indices(d: Draft, size: int, *shape: int, position: int = 1) -> Any:
+    """Return indices that repeat only if they must, and that count from either end."""
+    first = d.variant("negative", 0, -size) if d.b.opset >= 11 else 0
+    dtype = d.dtype(position, "int64")
+    return d.b.random(dtype, shape, d.b.choice(range(256)), range(first, first + max(size, 1)))
 
 
-def _product(b: Builder, op: str) -> Value:
-    x, width = b.pick("f", [2] if op == "Gemm" else _SOME_AXES), b.choice([3, 2, 1])
-    other = b.op("Transpose", x) if b.one_in(4) else _weight(b, x, x.shape[-1], width)
-    if op == "Gemm":
-        return b.op(op, x, other, _weight(b, x, other.shape[-1]), beta=b.choice([1.0, 0.5]))
-    product = b.op(op, x, other)
-    return b.op("Add", product, b.like(product)) if b.one_in(2) else product
+@recipe("Gather")
+def _gather(d: Draft) -> list[Any]:
+    x = d.data(ranks=SOME_AXES)
+    shape = d.variant("indices", (2,), (), (1,), (2, 2))
+    return [x, _indices(d, min(x.shape[d.draw("axis")], 3), *shape)]
 
 
-def _image(b: Builder) -> Value:
-    fit = [v for v in b.scope.values if v.rank == 4 and v.dtype.kind == "f"]
-    # Some of these operators end the process on an empty image.
-    fit = [v for v in fit if all(v.arrays[k].size for k in b.sets)]
-    floats = [dtype for dtype in b.dtypes if dtype.kind == "f"]
-    return b.choice(fit[::-1]) if fit else b.input(b.choice(floats[:1]), (1, 2, 4, 3))
+@recipe("GatherElements Scatter ScatterElements")
+def _elements(d: Draft) -> list[Any]:
+    x = d.data((3, 4, 2), (3, 4), (5,))
+    axis, shape = d.draw("axis"), [max(size - 1, 1) for size in x.shape]
+    if d.op == "GatherElements" or d.has("reduction"):
+        indices = _indices(d, x.shape[axis], *shape)
+    else:  # of two updates of one place, either may win
+        line = _indices(d, x.shape[axis], shape[axis])
+        indices = np.moveaxis(
+            np.broadcast_to(line, np.moveaxis(np.empty(shape), axis, -1).shape), -1, axis
+        )
+    return [x, np.array(indices), d.tensor(2, *shape)]
 
 
-def _conv(b: Builder, op: str) -> Value:
-    x, kernel = _image(b), b.choice([1, 2])
-    channels = (2, x.shape[1]) if op == "Conv" else (x.shape[1], 2)
-    bias = [_weight(b, x, 2)] if b.one_in(2) else []
-    pads, strides = [b.choice([0, 1])] * 4, [b.choice([1, 2])] * 2
-    return b.op(op, x, _weight(b, x, *channels, kernel, kernel), *bias, pads=pads, strides=strides)
+@recipe("GatherND ScatterND")
+def _slices(d: Draft) -> list[Any]:
+    x = d.data((2, 3, 4), (3, 4))
+    batch = d.draw("batch_dims") or 0
+    depth = min(d.variant("depth", 1, 2), x.rank - batch)
+    rows = (*x.shape[:batch], min(2, x.shape[batch]))
+    indices = np.stack([_indices(d, size, *rows) for size in x.shape[batch:][:depth]], -1)
+    return [x, indices, d.tensor(2, *rows, *x.shape[depth:])]
 
 
-def _pool(b: Builder, op: str) -> Value:
-    strides, ceil_mode = [b.choice([1, 2])] * 2, b.choice([0, 1])
-    return b.op(op, _image(b), kernel_shape=[2, 2], strides=strides, ceil_mode=ceil_mode)
+@recipe("TensorScatter")
+def _cache(d: Draft) -> list[Any]:
+    x = d.data((2, 4, 5, 3))
+    axis = d.draw("axis", [1, -1])
+    shape = [2 if k == axis % x.rank else size for k, size in enumerate(x.shape)]
+    starts = np.resize([x.shape[axis] - 2 + d.has("mode"), 1], x.shape[0])
+    return [x, d.tensor(1, *shape), starts if d.has("mode") else d.exactly(2, starts)]
 
 
-def _batch_norm(b: Builder, op: str) -> Value:
-    x = _conv(b, b.choice(["Conv", "ConvTranspose"])) if b.one_in(2) else _image(b)
-    scale, shift, mean = (_weight(b, x, x.shape[1]) for _ in range(3))
-    return b.op(op, x, scale, shift, mean, np.linspace(0.5, 2, x.shape[1], dtype=x.dtype))
+@recipe("OneHot")
+def _one_hot(d: Draft) -> list[Any]:
+    x = d.data(("N", 3), (4,), among=range(-2 * (d.b.opset >= 11), 5), usual="int64")
+    return [x, np.array(4, d.dtype(1, "int64")), d.exactly(2, [2, 5])]
 
 
-def _layer_norm(b: Builder, op: str) -> Value:
-    x = b.pick("f", _SOME_AXES)
-    if not all(x.arrays[k].shape[-1] == x.shape[-1] > 0 for k in b.sets):
+@recipe("Compress")
+def _compress(d: Draft) -> list[Any]:
+    return [d.data((3, 4, 3), (5,)), np.array([True, False, True])]
+
+
+@recipe("ReverseSequence")
+def _reverse(d: Draft) -> list[Any]:
+    x = d.data((3, 3, 2), (4, 2))
+    batch = d.b.decide("time_axis", [1, 0]) if not d.has("batch_axis") else 0
+    d.fix(**{"batch_axis": 0, "time_axis": 1} if not batch else {"time_axis": None})
+    return [x, d.tensor(1, x.shape[batch], among=range(1, x.shape[1 - batch] + 1))]
+
+
+@recipe("DepthToSpace SpaceToDepth")
+def _blocks(d: Draft) -> list[Any]:
+    size = d.draw("blocksize", [2, 3])
+    return [
+        d.data(("N", 2 * size**2, 2, 3) if d.op == "DepthToSpace" else ("N", 2, size, 2 * size))
+    ]
+
+
+@recipe("MatMul")
+def _matmul(d: Draft) -> list[Any]:
+    b, x = d.b, d.data(ranks=SOME_AXES)
+    if b.wishes is None and b.one_in(4):
+        return [x, b.op("Transpose", x)]
+    size = x.shape[-1]
+    return [x, d.tensor(1, *d.variant("right", (size, 3), (size,), (2, 1, size, 2), (size, 1)))]
+
+
+@recipe("Gemm")
+def _gemm(d: Draft) -> list[Any]:
+    x = d.data((3, 4), ("N", 3), (3, 3))
+    rows, size = x.shape[:: -1 if d.draw("transA") else 1]
+    right = d.tensor(1, *(size, 3)[:: -1 if d.draw("transB") else 1])
+    shape = d.variant("bias", (3,), (rows, 3), (), (rows, 1))
+    return [x, right, d.b.random(x.dtype, shape, 1) if d.has("beta") else d.tensor(2, *shape)]
+
+
+@recipe("Einsum")
+def _einsum(d: Draft) -> list[Any]:
+    equations = ["bij,jk->bik", "bij->jb", "bij,kj", "...ij,ij->...", "bii->bi", "bij,j,ik->bkj"]
+    first, *others = d.draw("equation", equations).partition("->")[0].split(",")
+    x = d.data(("N", 3, 3 if first == "bii" else 4))
+    sizes = {"i": x.shape[1], "j": x.shape[2], "k": 2}
+    return [x, *(d.tensor(0, *(sizes[letter] for letter in term)) for term in others)]
+
+
+@recipe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def _loss(d: Draft) -> list[Any]:
+    x = d.data((4, 3), (2, 3, 2))
+    labels = d.tensor(1, x.shape[0], *x.shape[2:], among=range(x.shape[1]))
+    return [x, labels, d.tensor(2, x.shape[1], among=POSITIVE)]
+
+
+@recipe("HannWindow HammingWindow BlackmanWindow MelWeightMatrix")
+def _window(d: Draft) -> list[Any]:
+    numbers = (4, 16, 800, 20, 380) if d.op == "MelWeightMatrix" else (6,)
+    d.draw("output_datatype", [TensorProto.DOUBLE])  # whole numbers would hang on rounding
+    return [d.exactly(position, number) for position, number in enumerate(numbers)]
+
+
+@recipe("DFT")
+def _dft(d: Draft) -> list[Any]:
+    if d.has("onesided"):
+        d.fix(inverse=None)
+    x = d.b.input(d.dtype(0), (2, 4, 6, 1 if d.has("onesided") else d.variant("parts", 1, 2)))
+    d.draw("axis", [2, -3])
+    return [x, d.exactly(1, d.variant("length", 8, 3))]
+
+
+@recipe("STFT")
+def _stft(d: Draft) -> list[Any]:
+    x, window = d.b.input(d.dtype(0), (2, 12, 1)), d.tensor(2, 4)
+    return [
+        x,
+        d.exactly(1, 3),
+        window,
+        d.exactly(3, 4) if d.wants(3) or window is not None else np.array(4, d.dtype(1)),
+    ]
+
+
+@recipe("StringConcat StringSplit RegexFullMatch StringNormalizer")
+def _strings(d: Draft) -> list[Any]:
+    if d.has("is_case_sensitive"):
+        d.fix(stopwords=["the"])
+    if d.op == "StringNormalizer":
+        d.fix(locale="C")  # others may not be installed
+    if d.op == "RegexFullMatch":
+        d.draw("pattern", ["a.*", "[A-Z]+"])
+    if not d.b.style.every_type:
         raise Rejected
-    return b.op(op, x, *(_weight(b, x, x.shape[-1]) for _ in range(b.choice([2, 1]))))
+    words = [d.b.random(np.dtype(object), (6,), k, _WORDS) for k in range(d.schema.min_input)]
+    return [d.b.given(dict.fromkeys(d.b.sets, each), each.shape) for each in words]
 
 
-def _shape(b: Builder, op: str) -> Value:
-    return b.op(op, b.pick(), start=b.choice([0, 0, 1, -1, -9]))
+@recipe("TfIdfVectorizer")
+def _ngrams(d: Draft) -> list[Any]:
+    d.draw("weights", [[0.5, 2.0, 3.0, 1.5]])
+    d.draw("max_skip_count", [1, 0])
+    d.draw("min_gram_length", [1, 2])
+    d.draw("max_gram_length", [2])
+    d.fix(ngram_counts=[0, 2], ngram_indexes=[1, 0, 3, 2], pool_int64s=[1, 2, 1, 2, 2, 0])
+    if d.b.style.every_type and d.draw("pool_strings", [list("121220")]):
+        d.fix(pool_int64s=None)
+        d.hide(0, TensorProto.STRING)
+    d.fix(pool_strings=d.given.get("pool_strings"))
+    return [d.data((2, 12), (12,), among=range(3), usual="int64")]
 
 
-def _tile(b: Builder, op: str) -> Value:
-    x = b.pick(ranks=_SOME_AXES)
-    return b.op(op, x, [b.choice([1, 2, 1, 0]) for _ in range(x.rank)])
-
-
-def _expand(b: Builder, op: str) -> Value:
-    x = b.pick()
-    return b.op(op, x, b.op("Shape", b.like(x)) if b.one_in(3) else _sizes(b, x, b.choice([1, 2])))
-
-
-def _range(b: Builder, op: str) -> Value:
-    limit = b.op("Squeeze", _size(b, b.pick()))
-    return b.op(op, b.choice([0, 1]), limit, b.choice([1, 2, -1]))
-
-
-def from_schema(b: Builder, op: str) -> Value:
-    """Give any operator its fewest inputs, alike, and no attributes."""
-    definition = schema_of("", op, b.opset)
-    if definition is None:
+@recipe(
+    "SequenceConstruct SequenceAt SequenceInsert SequenceErase SequenceLength ConcatFromSequence"
+)
+def _sequence(d: Draft) -> list[Any]:
+    b, x = d.b, d.data((2, 3), (3,))
+    items = [x, b.input(x.dtype, x.shape)]
+    if d.hidden:
         raise Rejected
-    x = b.pick(b.choice(["f", "iu", "b"]))
-    if not all(x.arrays[k].size for k in b.sets):
-        x = b.input(x.dtype, (3, 3))
-    others = [b.like(x) for _ in range(definition.min_input - 1)]
-    return b.op(op, x, *others, results=max(definition.min_output, 1))
+    if d.op == "SequenceConstruct":
+        return items
+    operands = [b.unseen("SequenceConstruct", *items)]
+    if d.op == "SequenceInsert":
+        operands.append(b.input(x.dtype, x.shape))
+    return [*operands, d.exactly(len(operands), d.variant("position", 0, -2, 1))]
 
 
-def _each(ops: str, recipe: Recipe) -> dict[str, Recipe]:
-    return dict.fromkeys(ops.split(), recipe)
+@recipe("SequenceEmpty")
+def _empty_sequence(d: Draft) -> list[Any]:
+    code = d.draw("dtype") or TensorProto.FLOAT
+    x = d.b.input(helper.tensor_dtype_to_np_dtype(code), (2, 3))
+    d.then = lambda empty: d.b.unseen("SequenceInsert", empty, x)
+    return []
 
 
-RECIPES: dict[str, Recipe] = {
-    **_each("Neg Abs Sign", _unary("fi")),
-    **_each("Identity Size", _unary("biuf")),
-    **_each("Relu Sigmoid Tanh Erf Exp Log Sqrt Sin Floor Reciprocal Dropout Gelu", _unary("f")),
-    **_each("Add Sub Mul Div Max Min Equal Less Greater", _binary("iuf")),
-    **_each("Pow Sum", _binary("f")),
-    **_each("And Or Xor", _binary("b")),
-    **_each("ReduceSum ReduceMean ReduceMax ReduceProd", _reduce),
-    **_each("Softmax Flatten ArgMax", _along_axis),
-    **_each("MatMul Gemm", _product),
-    **_each("Conv ConvTranspose", _conv),
-    **_each("MaxPool AveragePool", _pool),
-    "BatchNormalization": _batch_norm,
-    "Cast": _cast,
-    "CastLike": lambda b, op: b.op(op, b.pick(), b.pick()),
-    "Clip": _clip,
-    "Concat": _concat,
-    "ConstantOfShape": lambda b, op: b.op(op, _sizes(b, b.pick(), b.choice([1, 2]))),
-    "Expand": _expand,
-    "Gather": _gather,
-    "LayerNormalization": _layer_norm,
-    "Mod": _binary("iu"),
-    "Not": _unary("b"),
-    "Pad": _pad,
-    "Range": _range,
-    "Reshape": _reshape,
-    "Shape": _shape,
-    "Slice": _slice,
-    "Split": _split,
-    "Squeeze": _squeeze,
-    "Tile": _tile,
-    "Transpose": _transpose,
-    "Unsqueeze": _unsqueeze,
-    "Where": _where,
-}
-# What optimisers rewrite most is drawn more often.
-_FAVOURED = "Add Mul Sub Cast Reshape Transpose Slice Shape Unsqueeze Squeeze Concat Identity"
-DEFAULT_OPS = (*RECIPES, *_FAVOURED.split() * 3)
+@recipe("SequenceMap")
+def _sequence_map(d: Draft) -> list[Any]:
+    x = d.b.input(np.dtype("float32"), (2, 3))
+    names = [d.b.value("i", {}).name for _ in range(2)]
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+    d.fix(
+        body=helper.make_graph([helper.make_node("Neg", names[:1], names[1:])], "body", *zip(ends))
+    )
+    return [d.b.unseen("SequenceConstruct", x, x)]
+
+
+@recipe("Optional OptionalHasElement OptionalGetElement")
+def _optional(d: Draft) -> list[Any]:
+    x = d.data()
+    d.fix(type=None)
+    if d.hidden:
+        raise Rejected
+    return [x if d.op == "Optional" else d.b.unseen("Optional", x)]

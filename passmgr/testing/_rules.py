@@ -13,7 +13,7 @@ from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.editing import Editor
 from passmgr.ir.reference.difference import mismatch
 from passmgr.ir.reference.ort_support import Kernels
-from passmgr.ir.reference.strict import Feeds, strict_session
+from passmgr.ir.reference.strict import Feeds
 from passmgr.ir.refusal import Refusal
 from passmgr.ir.structure import constant, op_name
 from passmgr.ir.writing import to_proto
@@ -22,6 +22,7 @@ from passmgr.rules.goals import Goal, side_by_side
 from passmgr.rules.rule import Exactness, Rule, installed_rules
 from passmgr.rules.search import Search
 from passmgr.testing._samples import CheckFailed, Sample, Source, as_text, expected_runs
+from passmgr.testing._worker import reference_runs
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-6}
 """What rounding may cost, by the bytes of a float, as a share of 1 plus the result's size."""
@@ -44,7 +45,7 @@ def check_rule(rule: Rule, model: Sample | Source) -> bool:
     result = to_proto(rewritten)
     for feeds, expected in runs:
         try:
-            fault = _fault(strict_session(result).run(feeds), expected, used)
+            fault = _fault(reference_runs(result, [feeds], made_up=False)[0][1], expected, used)
         except PassmgrError as error:
             fault = f"the form does not run: {error}"
         if fault:

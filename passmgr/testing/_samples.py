@@ -14,13 +14,18 @@ from passmgr.errors import ModelError, PassmgrError
 from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.protos import nodes_of
 from passmgr.ir.reading import read_model
+from passmgr.ir.reference.check import coarsest_of, tolerance_of
+from passmgr.ir.reference.difference import arrays_in
 from passmgr.ir.reference.feeds import make_inputs, model_inputs
-from passmgr.ir.reference.strict import Feeds, strict_runs
+from passmgr.ir.reference.sessions import needs_ml_dtypes
+from passmgr.ir.reference.strict import Feeds
 from passmgr.ir.writing import to_proto
+from passmgr.testing._worker import Runs, reference_runs
 
 Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 DEFAULT_OPSET = 18
+_MOST_NODES_SHOWN = 100
 AWKWARD_FLOATS = (-0.0, 0.0, np.nan, np.inf, -np.inf, 1e-30, -1e-42, 1e30, 1.5, -2.5, 0.1, 300.7)
 # Each row is dealt out to the symbolic dimensions of one set of inputs.
 SIZES = ((2, 3, 5), (3, 2, 4), (1, 1, 1), (0, 4, 1), (4, 0, 3), (6, 1, 0))
@@ -146,6 +151,50 @@ def _overrides(inputs: Sequence[ir.Value]) -> dict[str, Array]:
     return changed
 
 
-def expected_runs(sample: Sample) -> list[tuple[Feeds, dict[str, Any]]]:
+def every_value(sample: Sample) -> list[Feeds]:
+    """Return what each value of the main graph holds, for each set of inputs that runs."""
+    exposed = Sample(sample.model, sample.inputs)
+    exposed.made_up, graph = sample.made_up, exposed.model.graph
+    # A type that numpy lacks can be fetched only if it is declared.
+    inferred = onnx.shape_inference.infer_shapes(sample.model).graph.value_info
+    types = {info.name: info.type.tensor_type.elem_type for info in inferred}
+    listed = {"", *(info.name for info in graph.output)}
+    for name in [name for node in graph.node for name in node.output if name not in listed]:
+        info = graph.output.add(name=name)
+        if needs_ml_dtypes(ir.DataType(types.get(name, 0))):
+            info.type.tensor_type.elem_type = types[name]
+    inputs = {info.name for info in graph.input}
+    defaults = {
+        w.name: onnx.numpy_helper.to_array(w) for w in graph.initializer if w.name in inputs
+    }
+    return [{**defaults, **feeds, **outputs} for feeds, outputs in expected_runs(exposed)]
+
+
+def tolerance_for(tolerance: float, values: list[Any]) -> float:
+    """Return a tolerance that allows for the rounding of the coarsest of these values, unless 0."""
+    coarsest = coarsest_of(*(array.dtype.name for array in arrays_in(values)))
+    is_coarse = tolerance and coarsest and coarsest.itemsize < 4
+    return (
+        max(tolerance, tolerance_of(coarsest, is_lowered=False))
+        if coarsest and is_coarse
+        else tolerance
+    )
+
+
+def shown_model(title: str, model: onnx.ModelProto) -> str:
+    """Print a model under a title, if it is small."""
+    count = len(nodes_of(model.graph))
+    small = count <= _MOST_NODES_SHOWN and model.ByteSize() < 1 << 16
+    return f"{title}:\n{as_text(model)}" if small else f"{title}: {count:,} nodes."
+
+
+def shown_values(feeds: Feeds) -> str:
+    """Print one set of inputs or outputs, each on a line."""
+    with np.printoptions(threshold=48, linewidth=100):
+        lines = [f"  {name} = {' '.join(repr(value).split())}" for name, value in feeds.items()]
+    return "\n".join(lines) or "  (none)"
+
+
+def expected_runs(sample: Sample) -> Runs:
     """Return the sets of inputs that the sample runs on, each with the reference's outputs."""
-    return strict_runs(sample.model, sample.inputs, made_up=sample.made_up)
+    return reference_runs(sample.model, sample.inputs, made_up=sample.made_up)

@@ -7,12 +7,19 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from passmgr.errors import ModelError, OptionError, PassmgrError, suggest
+from passmgr.errors import ModelError, OptionError, PassmgrError
 from passmgr.graphs import Dag
-from passmgr.testing._generating import CONTROL_FLOW, GENOME_BYTES, Generator, can_make
-from passmgr.testing._passes import PassCheck
-from passmgr.testing._recipes import DEFAULT_OPS
-from passmgr.testing._samples import DEFAULT_OPSET, CheckFailed, Sample, parse_model
+from passmgr.ir.protos import nodes_of, schema_of
+from passmgr.testing._builder import NUMPY_TYPES, Style
+from passmgr.testing._generating import (
+    GENOME_BYTES,
+    Generator,
+    every_opset,
+    known_operators,
+    unknown_operator,
+)
+from passmgr.testing._samples import DEFAULT_OPSET, Sample, parse_model
+from passmgr.testing._sweep import PATTERN, Sweep
 
 try:
     import hypothesis
@@ -22,7 +29,8 @@ except ImportError:
         "Generating models needs Hypothesis. Install it with `pip install 'passmgr[testing]'`."
     ) from None
 
-_OPSETS = range(9, onnx.defs.onnx_opset_version() + 1)
+_USUAL_OPSETS = (DEFAULT_OPSET,) * 6 + (17, 13, 21) * 2
+_SWEEP = "_passmgr_sweep"
 
 
 class _ShownDag(Dag):
@@ -59,8 +67,8 @@ def models(
     *,
     ops: Iterable[str] | None = None,
     pattern: str | None = None,
-    dtypes: Iterable[DTypeLike] = ("float32", "int64", "bool", "float64", "int32", "uint8"),
-    opsets: Iterable[int] = (DEFAULT_OPSET,),
+    dtypes: Iterable[DTypeLike] | None = None,
+    opsets: Iterable[int] | None = None,
     control_flow: bool = True,
     symbolic: bool = True,
     awkward: bool = True,
@@ -70,11 +78,14 @@ def models(
     """Generate a `Sample`: a model that ONNX's checker accepts, with inputs that it runs on.
 
     Args:
-        ops: The operators to draw from. Others appear only to make operands, as Shape does.
+        ops: The operators to draw from; by default all that ONNX Runtime runs, and the chains of
+            them that optimisers look for. Others appear only to make operands, as Shape does.
         pattern: A graph in ONNX text, planted in every model. Other nodes may feed it, and read its
             inner results. Its inputs fit their declarations; ``float[]`` takes any shape.
-        dtypes: Of inputs, constants and casts: numpy's booleans, integers and floats.
-        opsets: Each model imports one of them.
+            In some models its nodes have other attributes.
+        dtypes: Of inputs, constants and casts: numpy's booleans, integers and floats. By default
+            all of them, and between casts every other type that an operator takes.
+        opsets: Each model imports one of them. By default any from 9, or the pattern's own.
         control_flow: Add If, Loop and Scan, nested and with captures.
         symbolic: Give inputs named dimensions, which take several sizes, 1 and 0 among them.
         awkward: Put signed zeros, NaN, infinities and extreme numbers in inputs and constants.
@@ -84,37 +95,61 @@ def models(
     Raises:
         PassmgrError: No model can be made that way.
     """
-    types, versions = tuple(map(_dtype, _listed(dtypes))), _listed(opsets)
-    if not (types and versions and all(version in _OPSETS for version in versions)):
-        raise OptionError(f"models needs a type, and opsets from {_OPSETS[0]} to {_OPSETS[-1]}.")
+    known = every_opset()
+    planted = None if pattern is None else parse_model(pattern)
+    types = NUMPY_TYPES if dtypes is None else tuple(map(_dtype, _listed(dtypes)))
+    if opsets is not None:
+        versions = _listed(opsets)
+    else:
+        versions = [*_USUAL_OPSETS, *known] if planted is None else [_opset_of(planted)]
+    if not (types and versions and all(version in known for version in versions)):
+        raise OptionError(f"models needs a type, and opsets from {known[0]} to {known[-1]}.")
     if not 1 <= min_steps <= max_steps:
         raise OptionError(
             f"models needs 1 <= min_steps <= max_steps, not {min_steps}, {max_steps}."
         )
-    chosen = list(DEFAULT_OPS) if ops is None else _listed(ops)
-    for op in () if ops is None else dict.fromkeys(chosen):
-        if not any(can_make(op, version, types) for version in versions):
-            raise _cannot_make(op)
-    if not chosen and pattern is None:
+    chosen = None if ops is None else tuple(_listed(ops))
+    if chosen == () and planted is None:
         raise OptionError("models needs an operator or a pattern.")
-    if control_flow and chosen:
-        share = max(len(chosen) // 24, 1)
-        chosen = chosen * max(24 // len(chosen), 1) + [*CONTROL_FLOW, "If"] * share
-    graph = None if pattern is None else parse_model(pattern).graph
-    generator = Generator(chosen, graph, types, symbolic, awkward)
-    if graph is not None:
-        _check_pattern(generator, graph, versions)
+    style = Style(types, symbolic, awkward, every_type=dtypes is None)
+    graph = None if planted is None else planted.graph.SerializeToString()
+    generator = Generator(chosen, graph, style, control_flow)
+    sweep = Sweep(generator, tuple(dict.fromkeys(versions)))
+    for op in dict.fromkeys(chosen or ()):
+        if op not in known_operators():
+            raise unknown_operator(op)
+        if not sweep.cases(op, "plain"):
+            raise _cannot_make(op)
+    if planted is not None:
+        _check_pattern(sweep, planted.graph)
+    elif chosen and opsets is None:
+        versions = [v for v in versions if any("::" in op or schema_of("", op, v) for op in chosen)]
     genome = st.binary(min_size=GENOME_BYTES, max_size=GENOME_BYTES)
     before = (max_steps - 1) // 2
     least = (min_steps - 1) // 2
     built = st.builds(
-        generator.build,
+        generator.draw,
         st.sampled_from(versions),
         st.lists(genome, min_size=least, max_size=before),
         genome,
         st.lists(genome, min_size=min_steps - 1 - least, max_size=max_steps - 1 - before),
     )
-    return cast("st.SearchStrategy[Sample]", built.filter(lambda sample: sample is not None))
+    samples = built.filter(lambda sample: sample is not None)
+    setattr(samples, _SWEEP, sweep)
+    return cast("st.SearchStrategy[Sample]", samples)
+
+
+def sweep_of(samples: st.SearchStrategy[Sample]) -> Sweep | None:
+    """Return the sweep of what `models` returned. A strategy made from that has none."""
+    return vars(samples).get(_SWEEP)
+
+
+def _opset_of(pattern: onnx.ModelProto) -> int:
+    """Return the opset of its header or, if it has none that would do, the first that does."""
+    stated = next((entry.version for entry in pattern.opset_import if not entry.domain), 0)
+    ops = {node.op_type for node in nodes_of(pattern.graph) if not node.domain}
+    later = range(stated, every_opset().stop)
+    return next((v for v in later if all(schema_of("", op, v) for op in ops)), stated)
 
 
 def _listed(items: Any) -> list[Any]:
@@ -132,16 +167,13 @@ def _dtype(name: DTypeLike) -> np.dtype[Any]:
 
 
 def _cannot_make(op: str) -> OptionError:
-    known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    if op not in known:
-        return OptionError(f"{op!r} is no ONNX operator.{suggest(op, known)}")
     return OptionError(
         f"models cannot make a {op} that runs, with these types and opsets. "
         "Write one in ONNX text, and give that as `pattern`."
     )
 
 
-def _check_pattern(generator: Generator, graph: onnx.GraphProto, versions: list[int]) -> None:
+def _check_pattern(sweep: Sweep, graph: onnx.GraphProto) -> None:
     known = {"", *(info.name for info in graph.input), *(w.name for w in graph.initializer)}
     for node in graph.node:
         for name in set(node.input) - known:
@@ -150,39 +182,29 @@ def _check_pattern(generator: Generator, graph: onnx.GraphProto, versions: list[
             )
         known.update(node.output)
     is_whole = bool(graph.output) and graph.output[0].name in known
-    if not (is_whole and any(generator.build(v, [], bytes(GENOME_BYTES), []) for v in versions)):
+    if not (is_whole and sweep.cases(PATTERN, "plain")):
         raise ModelError(
-            f"The pattern does not run in ONNX Runtime, at opset {versions[0]} and on made-up "
-            "inputs. It must hold standard operators, on small tensors of numbers or booleans."
+            f"The pattern does not run in ONNX Runtime, at opset {sweep.opsets[0]} and on "
+            "made-up inputs. It must work on small tensors of numbers or booleans."
         )
 
 
-def search(check: PassCheck, samples: st.SearchStrategy[Sample], examples: int | None) -> None:
-    """Check the pass on generated models, and shrink one that fails."""
-    changes: list[bool] = []
+def drawn(samples: st.SearchStrategy[Sample], examples: int | None) -> list[Sample]:
+    """Return models of the strategy, the same ones each time."""
+    found: list[Sample] = []
 
     @hypothesis.settings(
         max_examples=examples or hypothesis.settings().max_examples,
         deadline=None,
         database=None,
         derandomize=True,
-        report_multiple_bugs=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
     @hypothesis.given(samples)
-    def holds(sample: Sample) -> None:
-        changes.append(check.run(sample)[1])
+    def keep(sample: Sample) -> None:
+        found.append(sample)
 
-    try:
-        holds()
-    except CheckFailed as failure:
-        raise failure.with_traceback(None) from failure.__cause__
-    except hypothesis.errors.FlakyFailure as group:  # a pass that is not deterministic
-        raise group.exceptions[0] from None
-    if not any(changes):
-        raise CheckFailed(
-            f"{str(check.manager)!r} changed none of {len(changes)} models, so nothing was "
-            "checked. Plant what it looks for, with models(pattern=...)."
-        )
+    keep()
+    return found

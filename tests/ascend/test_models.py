@@ -12,7 +12,8 @@ STRICT = {"compile_fallback": False}
 
 
 def test_conformance(backend):
-    report = check_engine("ascend", tolerance=backend or 1e-4, options=None if backend else STRICT)
+    settings = {"tolerance": backend} if backend else {"options": STRICT, "ops": []}
+    report = check_engine("ascend", **{"tolerance": 1e-4} | settings)
     assert len(report.passed) > 25
 
 

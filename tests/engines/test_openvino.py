@@ -35,7 +35,7 @@ def run(proto, feeds, **options):
 
 
 def test_conformance():
-    assert len(check_engine("openvino", options={"compile_fallback": False}).passed) > 25
+    assert len(check_engine("openvino", options={"compile_fallback": False}, ops=[]).passed) > 25
 
 
 @pytest.mark.parametrize("name", HARD_CASES.split())

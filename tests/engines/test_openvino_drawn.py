@@ -13,6 +13,7 @@ from hypothesis import Phase, given, settings
 import passmgr
 from passmgr.ir.reading import read_model
 from passmgr.testing import models
+from passmgr.testing._idioms import FAVOURED
 from passmgr.testing._samples import as_text, expected_runs
 from tests.rules import nodes
 from tests.rules.drawing import RECIPES, Draw
@@ -71,7 +72,7 @@ def test_generated_models():
     taken = []
 
     @settings(max_examples=EXAMPLES, phases=[Phase.generate])
-    @given(models(awkward=False))
+    @given(models(ops=FAVOURED, dtypes=["float32", "int64", "bool"], awkward=False))
     def check(sample):
         taken.append(runs_there(sample))
 

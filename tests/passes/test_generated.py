@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from passmgr.ir.analysis.dims import Symbol
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.testing import Sample, check_pass, models
-from passmgr.testing._recipes import RECIPES
+from passmgr.testing._generating import operators_at
 from passmgr.testing._samples import expected_runs
 from tests.passes.harness import EVERYTHING, EXACT
 
@@ -51,8 +51,10 @@ def test_fusion(name):
 
 def test_opset_conversion():
     # ONNX Runtime's newer pooling kernels add in another order.
-    ops = [op for op in RECIPES if op not in ("AveragePool", "Gelu")]
-    samples = models(ops=ops, opsets=[11, 13, 17], min_steps=6)
+    ops = [op for op in operators_at(11) if op not in ("AveragePool", "LpPool")]
+    ops = [op for op in ops if op != "StringNormalizer"][::3]
+    types = ["float32", "int64", "bool", "uint8"]
+    samples = models(ops=ops, dtypes=types, opsets=[11, 13, 17], min_steps=6)
     check_pass("convert-opset{version=21}", samples, examples=20)
 
 

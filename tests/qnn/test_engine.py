@@ -56,7 +56,7 @@ def verdicts(proto, **given):
 
 
 def test_conformance():
-    report = check_engine("qnn")
+    report = check_engine("qnn", ops=[])
     assert {"convolution", "products", "casts", "nan and infinity"} <= set(report.passed)
     assert "32 bits" in report.refused["large integers"]
     assert "empty" in report.refused["empty tensors"]

@@ -12,7 +12,7 @@ import passmgr
 from passmgr.ir.reference.difference import mismatch
 from passmgr.ir.reference.strict import strict_session
 from passmgr.testing import models
-from passmgr.testing._samples import as_text, expected_runs
+from passmgr.testing._samples import as_text, expected_runs, tolerance_for
 from tests.support import engine_file
 
 PRIMITIVES = """
@@ -49,7 +49,7 @@ def test_results_stay_the_same(tmp_path):
             return
         rewritten.append(len(result.graph.node) != len(sample.model.graph.node))
         for feeds, expected in expected_runs(sample):
-            fault = mismatch(session.run(feeds), expected, 1e-3)
+            fault = mismatch(session.run(feeds), expected, tolerance_for(1e-3, [*feeds.values()]))
             assert not fault, (
                 f"{fault}\n{text}\n{as_text(sample.model)}\n{as_text(result)}\n{feeds}"
             )

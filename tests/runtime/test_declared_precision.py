@@ -94,7 +94,8 @@ def test_a_bad_value_is_refused(value):
 
 def test_the_conformance_suite_allows_for_it():
     skip = [name for name in NAMES if name not in ("unary", "diamond", "softmax")]
-    assert len(check_engine(Npu(rounds="float16", computes_in="float16"), skip=skip).passed) == 3
+    report = check_engine(Npu(rounds="float16", computes_in="float16"), skip=skip, ops=[])
+    assert len(report.passed) == 3
     with pytest.raises(CheckFailed, match="diamond"):
         check_engine(Npu(rounds="float16"), skip=skip)
     with pytest.raises(CheckFailed, match="diamond"):

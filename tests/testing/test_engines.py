@@ -24,7 +24,7 @@ OTHERS = [name for name in NAMES if name not in FEW]
     [("cpu", len(NAMES)), ("ascend-sim", 30), (DATA / "formats/engine-1.toml", 20)],
 )
 def test_built_in_engine(engine, least):
-    report = check_engine(engine)
+    report = check_engine(engine, ops=["Add", "Conv"], examples=3)
     assert len(report.passed) >= least
     assert ("simulated" in str(report)) == (engine != "cpu")
 
@@ -133,13 +133,13 @@ def test_wrong_engine_is_caught(name):
     engine, cause = WRONG[name]
     skip = [case for case in OTHERS if (name, case) != ("takes too much", "softmax")]
     with pytest.raises(CheckFailed, match=cause):
-        check_engine(engine, skip=skip)
+        check_engine(engine, skip=skip, ops=[])
 
 
 def test_models_of_ones_own_and_a_tolerance():
     text = "(float[N] x) => (float[N] y) { s = Sin(x) y = Abs(s) }"
     engine = each(lambda array: array * np.float32(1.001))
-    report = check_engine(engine, models=[text], skip=NAMES, tolerance=1e-2)
+    report = check_engine(engine, models=[text], skip=NAMES, ops=[], tolerance=1e-2)
     assert (report.passed, report.ops) == (["model 1"], {"Abs"})
 
 
@@ -151,8 +151,8 @@ def test_a_misspelt_case():
 def test_only_the_strategies_need_hypothesis():
     script = (
         "import sys; sys.modules['hypothesis'] = None; from passmgr import testing;"
-        f"print(testing.check_engine('cpu', skip={OTHERS})); testing.models"
+        f"print(testing.check_engine('cpu', skip={OTHERS}, ops=['Neg'])); testing.models"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "cpu passed 5 cases" in done.stdout
+    assert "cpu passed 7 cases" in done.stdout
     assert "pip install 'passmgr[testing]'" in done.stderr

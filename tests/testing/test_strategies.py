@@ -7,8 +7,6 @@ from hypothesis import find, given, settings
 from passmgr import PassmgrError
 from passmgr.graphs import Dag
 from passmgr.testing import Sample, dags, models
-from passmgr.testing._generating import CONTROL_FLOW, can_make
-from passmgr.testing._recipes import RECIPES
 from tests.passes.harness import ops
 from tests.support import onnx_runtime
 
@@ -35,11 +33,6 @@ def test_models_are_valid_run_and_print_as_themselves(sample):
     again = eval(repr(sample), {"Sample": Sample})
     for inputs in sample.inputs:
         np.testing.assert_equal(*(onnx_runtime(s.model, inputs) for s in (again, sample)))
-
-
-@pytest.mark.parametrize("op", [*RECIPES, *CONTROL_FLOW, "Celu", "BitwiseAnd"])
-def test_each_operator_can_be_made(op):
-    assert can_make(op, 20, tuple(map(np.dtype, "fq?")))
 
 
 def test_models_shrink_to_what_matters():
@@ -85,7 +78,7 @@ def test_a_pattern_is_in_every_model(sample):
     ("arguments", "message"),
     [
         ({"ops": ["Rleu"]}, "Did you mean 'Relu'"),
-        ({"ops": ["LSTM"]}, "give that as `pattern`"),
+        ({"ops": ["ImageDecoder"]}, "give that as `pattern`"),
         ({"ops": []}, "an operator or a pattern"),
         ({"dtypes": ["str"]}, "cannot make 'str'"),
         ({"opsets": [3]}, "opsets from 9"),

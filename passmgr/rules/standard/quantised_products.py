@@ -149,6 +149,7 @@ def _requantised(op: Builder, sums: Term, scale: Term, y_scale: Term, y_zero: Te
 @RULES.of("QLinearMatMul", EXACT)
 def qlinear_matmul_by_integer(op: Builder, *inputs: Term) -> Term:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    op.need({a.dtype, b.dtype, y_zero.dtype} <= {INT8, UINT8})  # it also takes 8-bit floats
     op.need(along(op, a_scale).rank == 0 and y_scale.size == 1)
     op.need(b_scale.rank < 2 or a.rank > 1)
     scale = along(op, op.cast(a_scale, FLOAT)) * along(op, op.cast(b_scale, FLOAT))

@@ -1,0 +1,92 @@
+"""Cutting a failing model down to the nodes and attributes that it needs to fail."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from passmgr.errors import PassmgrError
+from passmgr.ir.protos import nested_graphs
+from passmgr.ir.reference.strict import Feeds
+from passmgr.testing._builder import NUMPY_TYPES
+from passmgr.testing._samples import Sample, every_value, expected_runs
+
+_INVALID = (PassmgrError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+def shrunk(sample: Sample, fails: Callable[[Sample], object]) -> Sample:
+    """Return a part of the sample that still fails, fed with what flowed into it."""
+    try:
+        values = every_value(sample)
+    except PassmgrError:
+        return sample
+    while smaller := next((s for s in _smaller(sample, values) if _runs(s) and fails(s)), None):
+        sample = smaller
+    return sample
+
+
+def _runs(sample: Sample) -> bool:
+    try:
+        onnx.checker.check_model(sample.model, full_check=True)
+        return bool(expected_runs(sample))
+    except _INVALID:
+        return False
+
+
+def _smaller(sample: Sample, values: Sequence[Feeds]) -> Iterator[Sample]:
+    nodes = sample.model.graph.node
+    for place in reversed(range(len(nodes) if len(nodes) > 1 else 0)):
+        for as_weight in (False, True):
+            if smaller := _without(sample, place, values, as_weight=as_weight):
+                yield smaller
+    for place, node in enumerate(nodes):
+        for number, attribute in enumerate(node.attribute):
+            if attribute.name != "seed":
+                smaller = Sample(sample.model, sample.inputs)
+                del smaller.model.graph.node[place].attribute[number]
+                yield smaller
+
+
+def _without(
+    sample: Sample, place: int, values: Sequence[Feeds], *, as_weight: bool
+) -> Sample | None:
+    """Take a node out. Its results become inputs or weights, and its operands outputs."""
+    model = copy.deepcopy(sample.model)
+    graph = model.graph
+    gone = graph.node.pop(place)
+    bodies = (graph, *nested_graphs(graph.node))
+    read = {name for body in bodies for node in body.node for name in node.input}
+    made = [name for node in graph.node for name in node.output if name]
+    fed = [name for name in gone.output if name and name in read]
+    shown = [name for name in made if name not in read and name in gone.input]
+    arrays = {name: [run.get(name) for run in values] for name in (*fed, *shown)}
+    if not all(_is_plain(array) for each in arrays.values() for array in each):
+        return None
+    if as_weight:
+        if not fed or any(not np.array_equal(a, arrays[n][0]) for n in fed for a in arrays[n]):
+            return None
+        graph.initializer.extend(numpy_helper.from_array(values[0][name], name) for name in fed)
+    else:
+        graph.input.extend(_declared(name, values) for name in fed)
+    for holders, kept in ((graph.input, read), (graph.initializer, read), (graph.output, made)):
+        for number in reversed(range(len(holders))):
+            if holders[number].name not in kept:
+                del holders[number]
+    listed = {info.name for info in graph.output}
+    graph.output.extend(_declared(name, values) for name in shown if name not in listed)
+    del graph.value_info[:]
+    inputs = [{info.name: run[info.name] for info in graph.input} for run in values]
+    return Sample(model, inputs) if graph.output else None
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in NUMPY_TYPES
+
+
+def _declared(name: str, values: Sequence[Feeds]) -> onnx.ValueInfoProto:
+    sizes = zip(*(run[name].shape for run in values), strict=False)
+    shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
+    dtype = helper.np_dtype_to_tensor_dtype(values[0][name].dtype)
+    return helper.make_tensor_value_info(name, dtype, shape)
