@@ -27,6 +27,7 @@ from passmgr.options.findings import warn
 from passmgr.overwriting import reads_weights
 from passmgr.pipeline import Instrument, PassManager, RunResult, Verify
 from passmgr.protocols.instruments import PassRun
+from passmgr.protocols.isolation.processes import start_server
 from passmgr.protocols.target import Target
 from passmgr.runtime.compiled import CompiledModel
 
@@ -134,17 +135,23 @@ class Session:
             is_watched: Some instrument must see the passes run.
         """
         options = self.options
+
+        def afresh() -> CompiledModel:
+            if any(target.isolated for target in self.targets):
+                start_server()
+            return compile()
+
         is_local = self.executor is None and not options.ray_address  # workers have their own keys
         is_asked = options.graph_compiler_cache_dir and options.op_compiler_cache_mode != "disable"
         if not (is_asked and is_local) or is_watched or options.verify_engines or is_lazy(options):
-            return compile()
+            return afresh()
         from passmgr.compiler.build import model_cache, model_key
 
         try:
             with listening():
                 key = model_key.ModelKey(source, options, self.targets, self.pipeline)
         except Exception:  # what is a fault, and not only `Unkeyable`, compiling will report
-            return compile()
+            return afresh()
         if found := model_cache.fetch(key.text, self.targets, options):
             compiled, account = found
             jobs = Counter(account.jobs)
@@ -156,11 +163,11 @@ class Session:
             return compiled
         start = time.perf_counter()
         with listening() as heard:
-            compiled = compile()
+            compiled = afresh()
         is_settled = not self.tally.jobs["failed"]  # a compiler may fail for want of time or memory
         if is_settled and self.tally.data_files <= key.data_files and key.still_holds():
             account = model_cache.Account(
-                model=Path(source).name if isinstance(source, str | os.PathLike) else "",
+                model=str(Path(source).absolute()) if isinstance(source, str | os.PathLike) else "",
                 seconds=round(time.perf_counter() - start, 3),
                 jobs=self.tally.jobs,
                 warnings=list(dict.fromkeys(heard)),

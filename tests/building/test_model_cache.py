@@ -21,6 +21,7 @@ from passmgr.engines.ascend.simulator.engine import AscendSim
 from passmgr.engines.registry import resolve_targets
 from passmgr.pipeline import Timing
 from tests.building.support import Keyed, X, layers
+from tests.language.decoders import decoder
 from tests.support import assert_same, engine_file, model, onnx_runtime, saved
 
 STORED = Path(__file__).parent / "formats/model-v1"
@@ -254,6 +255,18 @@ def test_gears_are_kept(hits):
         assert compiled.gears == [{"x": (1, 4)}, {"x": (2, 4)}]
 
 
+def test_a_language_model_is_kept(hits, cli, tmp_path):
+    flags = ("--set", f"graph_compiler_cache_dir={hits.folder}", "--set", "max_context=8")
+    path = saved(decoder(layers=1), tmp_path)
+    cold, warm = (cli("run", path, "--check", "--json", *flags).json for _ in range(2))
+    assert (hits.runs, warm["check"]["passed"], warm["gears"]) == (2, True, cold["gears"])
+
+
+def test_an_operator_registered_from_python_turns_it_off(hits, monkeypatch):
+    monkeypatch.setattr(model_key, "registered", lambda: [object()])
+    assert [hits(layers(1)) for _ in range(2)] == [False, False]
+
+
 def test_any_damaged_file_is_found_and_the_entry_is_rebuilt(hits):
     proto = layers(1)
     hits(proto)
@@ -339,7 +352,7 @@ def test_the_commands_use_list_and_clear_it(hits, cli, tmp_path):
     assert hits.runs == 1
     assert "legalize" in cli("run", path, "--timing", *flags).err
     [listed] = cli("cache", "--dir", hits.folder, "--json").json["models"]
-    assert listed["model"] == "model.onnx"
+    assert listed["model"] == str(path)
     assert "model.onnx" in cli("cache", "--dir", hits.folder).out
     assert "and 1 whole model" in cli("cache", "clear", "--dir", hits.folder).out
     assert not hits.entries()

@@ -32,7 +32,7 @@ class Account(Record):
     """What is told of a compile besides its result.
 
     Attributes:
-        model: The name of its file, for `passmgr cache`.
+        model: The path of its file, for `passmgr cache`.
         jobs: How many partitions were compiled, cached and shared.
     """
 

@@ -16,6 +16,7 @@ from passmgr.compiler.build.jobs import Job, compile_one
 from passmgr.errors import EngineError
 from passmgr.ir.io import source
 from passmgr.ir.io.weights import WeightShelf
+from passmgr.ir.protos import graphs_of
 from passmgr.ir.reading import deserialised
 from passmgr.options import Options
 from passmgr.protocols.errors import EngineUnavailable, message_of, portable
@@ -104,7 +105,10 @@ def compile_request(target: Target, request: Request) -> Reply:
 def _model_in(request: Request, spool: Path) -> ir.Model:
     """Unlike `read_model`, it infers and renames nothing: the engine must see the very model."""
     shelf = WeightShelf(lambda location: spool / "model.onnx")
-    return deserialised(shelf.skeleton(source.parse(request.model)), shelf)
+    proto = shelf.skeleton(source.parse(request.model))
+    for graph in graphs_of(proto.graph):
+        shelf.take_sparse(graph)
+    return deserialised(proto, shelf)
 
 
 def _check_version(version: str) -> None:

@@ -84,7 +84,7 @@ class Units:
     def build(self, target: Target, parts: Sequence[BoundPartition], ended: Ended) -> None:
         """Call `ended` for each partition, with its share or with what the engine raised."""
         caches = is_cached(target, self._options)
-        sizes = Counter(len(part.nodes) for part in parts)
+        kinds = Counter(map(_operators, parts))
         running: dict[Job, Unit] = {}
         shown = target.title
         with blamed_on(f"The engine {shown} cannot compile"):
@@ -93,7 +93,7 @@ class Units:
         def jobs() -> Iterator[Job]:
             for part in parts:
                 alone = standalone(self._model, part)
-                share, is_new = self._share(target, alone, caches or sizes[len(part.nodes)] > 1)
+                share, is_new = self._share(target, alone, caches or kinds[_operators(part)] > 1)
                 unit = share.unit
                 if unit.waiting is None:
                     self._give(part, share, "shared", ended)
@@ -224,6 +224,11 @@ def _bind(target: Target, share: Share, compiled: Path, out: Path, code: int) ->
         weights={theirs.get(name, name): weight for name, weight in weights.items()},
     )
     write_binding(binding, out)
+
+
+def _operators(part: BoundPartition) -> tuple[str, ...]:
+    """Only partitions with the same ones are worth hashing to see whether they are alike."""
+    return tuple("" if node.domain else node.op_type for node in part.nodes)  # calls are inlined
 
 
 def _ends(model: ir.Model) -> tuple[list[str], list[str]]:

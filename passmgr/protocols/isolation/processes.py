@@ -26,6 +26,8 @@ _CAN_FORK = hasattr(os, "fork")
 _SERVER = """\
 import sys
 sys.path[:] = sys.argv[1:]
+from passmgr.ir.importing import import_onnx_ir
+import_onnx_ir()
 from passmgr.protocols.isolation import processes, worker
 processes.fork_on_request(worker.serve)
 """
@@ -124,6 +126,13 @@ def borrowed(*, fresh: bool = False) -> Iterator[Child]:
         raise
     child.is_used = True
     _idle.append(child)
+
+
+def start_server() -> None:
+    """Have the server do its imports while this process has other work."""
+    if _CAN_FORK:
+        with _lock, suppress(OSError):  # which the first child will report
+            _running_server()
 
 
 def retire_idle() -> None:
