@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from passmgr.errors import OptionError
 from passmgr.torch._building import Settings
 from passmgr.torch._cutting import WEIGHT, Cut
+from passmgr.torch._fused_layers import DECOMPOSITIONS
 from passmgr.torch._piece import Piece
 from passmgr.torch._record import ran, warn
 
@@ -53,6 +54,7 @@ def backend(
         inference_compiler=compiler(trains=False),
         fw_compiler=compiler(trains=True),
         bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
+        decompositions=DECOMPOSITIONS,
     )(module, example_inputs)
     if len(cuts) != 1 or cuts[0].pieces:
         return compiled

@@ -3,6 +3,7 @@
 No build is used for a shape until it has given torch's results once.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ class Piece:
         self._module, self._settings = module, settings
         inputs = module.graph.find_nodes(op="placeholder")
         self._weights = [place for place, node in enumerate(inputs) if node.meta.get(WEIGHT)]
+        self._others = sorted({*range(len(inputs))} - {*self._weights})
         self._varies = any(open_axes(node.meta.get("val")) for node in inputs)
         self._indices = [place for place, node in enumerate(inputs) if is_plain_index(node)]
         self._is_tuple = isinstance(module.graph.output_node().args[0], tuple | list)
@@ -68,21 +70,27 @@ class Piece:
         self._warned = False
 
     def __call__(self, *args: Any) -> Any:
+        if self._recut:
+            return self._recut(*args)
         if any(args[place].lt(0).any() for place in self._indices):
             return self._in_torch(args, "an index is negative")
-        route = None if self._recut else self._route(args)
-        if route is None:
-            assert self._recut is not None
-            return self._recut(*args)
+        if any(_has_nan(args[place]) for place in self._others):
+            return self._in_torch(
+                args, "an input holds NaN, which engines treat each their own way"
+            )
+        if (route := self._route(args)) is None:
+            return self(*args)
         if route.build is None:
             return self._in_torch(args, route.reason)
         try:
-            tensors = iter(route.build.run(args))
+            tensors = route.build.run(args)
         except _FAULTS as error:  # torch has the answer, or its own word for what is wrong
             return self._in_torch(args, _reason(error))
+        if any(map(_has_nan, tensors)):
+            return self._in_torch(args, "an engine gave NaN")
         ran(route.build.steps)
         results = [
-            _laid_out(next(tensors), like) if isinstance(like, torch.Tensor) else like
+            _laid_out(tensors.pop(0), like) if isinstance(like, torch.Tensor) else like
             for like in route.results
         ]
         return tuple(results) if self._is_tuple else results[0]
@@ -232,6 +240,11 @@ def _reason(error: Exception) -> str:
 
 def _form(arg: Any) -> Hashable:
     return (arg.shape, arg.stride()) if isinstance(arg, torch.Tensor) else repr(arg)
+
+
+def _has_nan(value: Any) -> bool:
+    is_floats = isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel()
+    return bool(is_floats) and math.isnan(value.detach().amax())
 
 
 def _kind(value: Any) -> Any:

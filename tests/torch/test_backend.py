@@ -212,6 +212,33 @@ def test_a_bad_index_raises_torchs_error():
             fast(torch.tensor([index]))
 
 
+def test_torch_answers_where_there_is_nan():
+    fast = compiled(lambda x: (x.max(), x.sqrt()))
+    assert run(fast, torch.ones(3))[1] == ["cpu"]
+    with pytest.warns(PassmgrWarning, match="an input holds NaN"):
+        assert fast(torch.tensor([1, torch.nan, 3]))[0].isnan()
+    assert run(fast, -torch.ones(3))[1] == ["an engine gave NaN"]
+
+
+def test_torchs_fused_layers_are_opened_up():
+    layers = [
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **kind).eval()
+        for kind in ({}, {"norm_first": True, "activation": "gelu"})
+    ]
+    for weight in (weight for layer in layers for weight in layer.parameters()):
+        weight.normal_(std=0.4)
+
+    def function(x, padding, causal):
+        y = layers[1](layers[0](x, src_key_padding_mask=padding), causal, padding)
+        return layers[0].self_attn(y, y, y)
+
+    padding = torch.tensor([[False, False, True], [False] * 3])
+    given = (torch.randn(2, 3, 8), padding, torch.ones(3, 3).triu(1).bool())
+    result, where = run(compiled(function), *given)
+    same(result, function(*given))
+    assert where == ["cpu"]
+
+
 def test_bfloat16_passes_both_ways():
     module, x = nn.Linear(4, 4).bfloat16(), torch.randn(2, 4).bfloat16()
     result, where = run(compiled(module), x)

@@ -85,6 +85,24 @@ def test_an_onnx_program_keeps_the_names_that_it_was_given(program):
     assert str(converted.model) == before
 
 
+def test_attention_with_all_keys_masked_gives_zeros_and_a_split_is_no_sequence():
+    def function(_, x):
+        seen = x[0, 0, :, :3] > 0
+        masks = (seen, torch.where(seen, 0.5, -torch.inf))
+        attend = nn.functional.scaled_dot_product_attention
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        results = [attend(*x.split(2, -1), attn_mask=mask) for mask in masks]
+        return *results, flash(*x.split([2, 2, 2], -1), attn_mask=masks[1])[0], x.split(4, -1)[1]
+
+    x = torch.randn(1, 2, 3, 6)
+    x[0, 0, :2, :3] = torch.tensor([[-1, -1, -1], [1, -1, 1]])
+    model = passmgr.optimize((Calls(function), x))
+    assert not any("Sequence" in node.op_type for node in model.graph)
+    got = passmgr.compile(model, ["cpu"]).run({"x": x})
+    for array, tensor in zip(got.values(), function(None, x), strict=True):
+        same(array, tensor)
+
+
 def test_bfloat16():
     module, x = nn.Linear(4, 4).bfloat16(), torch.randn(2, 4).bfloat16()
     compiled = passmgr.compile((module, x), ["cpu"])

@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 
 from passmgr.errors import ModelError, PassmgrWarning, listing
 from passmgr.ir.importers.torch import naming
+from passmgr.ir.importers.torch.translations import TRANSLATIONS
 from passmgr.ir.structure import all_graphs
 from passmgr.wording import one_line
 
@@ -46,7 +47,14 @@ def convert(program: ExportedProgram) -> ir.Model:
     _refuse_training(program)
     way_out = "torch.compile(module, backend='passmgr') leaves such parts in torch."
     with _step("torch cannot convert it to ONNX", way_out):
-        converted = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False)
+        converted = torch.onnx.export(
+            program,
+            (),
+            dynamo=True,
+            custom_translation_table=TRANSLATIONS,
+            optimize=False,
+            verbose=False,
+        )
     _refuse_state(converted.exported_program)
     naming.name_nodes(converted.model)
     naming.name_interface(converted.model, program)
