@@ -11,8 +11,10 @@ from typing import Any
 import onnx_ir as ir
 
 _Holder = ir.Node | ir.Value
-# onnx-ir does not export the class of a use.
-_Usage: Any = type(*ir.Node("", "Identity", [ir.Value()]).inputs[0].uses())  # type: ignore[union-attr]
+# onnx-ir does not export these two classes.
+_SAMPLE: Any = ir.Node("", "Identity", [ir.Value()])
+_Usage: Any = type(*_SAMPLE.inputs[0].uses())
+_Attributes: Any = type(_SAMPLE.attributes)
 
 name: Callable[[_Holder], Any] = attrgetter("_name")
 marks: Callable[[_Holder], dict[str, str] | None] = attrgetter("_metadata_props")
@@ -87,3 +89,27 @@ def clear_inputs(node: ir.Node) -> None:
         if value is not None:
             del value._uses[node, index]  # type: ignore[arg-type]
     node._inputs = (None,) * len(node._inputs)
+
+
+def new_node(
+    operator: ir.OperatorIdentifier,
+    name: str,
+    inputs: tuple[ir.Value | None, ...],
+    outputs: tuple[ir.Value, ...],
+    attributes: dict[str, ir.Attr],
+) -> ir.Node:
+    """Make a node in a third of the time, unchecked. The outputs must have no producer."""
+    node = object.__new__(ir.Node)
+    space, node._op_type, node._overload = operator
+    node._domain = "" if space == "ai.onnx" else space
+    node._name, node._inputs, node._outputs = name, inputs, outputs
+    node._version = node._metadata = node._metadata_props = node._graph = node.doc_string = None
+    node.device_configurations = ()
+    held = node._attributes = object.__new__(_Attributes)
+    held._owner, held.data = node, attributes
+    for index, result in enumerate(outputs):
+        result._producer, result._index = node, index
+    for index, value in enumerate(inputs):
+        if value is not None:
+            value._uses[tuple.__new__(_Usage, (node, index))] = None
+    return node

@@ -25,8 +25,8 @@ class Dce(RewritePass):
                 for body in bodies(node):
                     pending.extend(body)
         editor.take_released()  # each removal is a step of its own
-        editor.finish()
-        for graph in all_graphs(model.graph):
+        is_changed = editor.finish()
+        for graph in all_graphs(model.graph) if is_changed else editor.graphs:
             for value in list(graph.initializers.values()):
                 if editor.is_dead_weight(value) and ctx.step(f"dead weights: {value.name!r}"):
                     ctx.count("dead weights")

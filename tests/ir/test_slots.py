@@ -57,3 +57,20 @@ def test_edits(edits, thawed):
     if thawed:
         slots.freeze(ours)
     assert state(ours, our_values) == state(theirs, their_values)
+
+
+def test_a_new_node_has_every_field_of_one_that_onnx_ir_makes():
+    def fields(make):
+        read, results = ir.Value(), (ir.Value(), ir.Value())
+        node = make((read, None, read), results, ir.AttrInt64("axis", 1))
+        assert node.inputs == (read, None, read) and node.outputs == results
+        assert [(v.producer(), v.index()) for v in results] == [(node, 0), (node, 1)]
+        assert [(use.node, use.idx) for use in read.uses()] == [(node, 0), (node, 2)]
+        assert vars(node.attributes) == {"_owner": node, "data": {"axis": ir.AttrInt64("axis", 1)}}
+        plain = set(ir.Node.__slots__) - {"_inputs", "_outputs"}
+        return {name: getattr(node, name) for name in plain}, vars(node)
+
+    ours = fields(lambda i, o, a: slots.new_node(("ai.onnx", "Op", "b"), "n", i, o, {a.name: a}))
+    assert ours == fields(
+        lambda i, o, a: ir.Node("ai.onnx", "Op", i, [a], overload="b", outputs=o, name="n")
+    )

@@ -5,6 +5,7 @@ its word. Engines, placement, estimates of size and the writer read them there. 
 shape to be true in every run asks `passmgr.ir.analysis.shapes` instead.
 """
 
+import functools
 import re
 from typing import Any
 
@@ -21,6 +22,8 @@ from passmgr.ir.protos import INFERENCE_ERRORS, graphs_of, replace_nodes
 from passmgr.ir.source_record import set_inferred, source_of
 from passmgr.ir.structure import all_graphs
 from passmgr.ir.writing import skeleton
+
+_ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
 
 def infer_types(model: ir.Model) -> bool:
@@ -74,23 +77,47 @@ def with_types(proto: onnx.ModelProto) -> onnx.ModelProto:
 def copy_types(model: ir.Model, typed: onnx.ModelProto) -> None:
     """Copy types from the model's proto to the values that lack one, and note which they were."""
     inferred = list(source_of(model).inferred)
-    shapes: dict[bytes, tuple[ir.DataType, ir.Shape | None]] = {}
-    for graph, proto in zip(all_graphs(model.graph), graphs_of(typed.graph), strict=True):
+    graphs, tensors = list(all_graphs(model.graph)), _TensorTypes()
+    protos = graphs_of(typed.graph) if len(graphs) > 1 else [typed.graph]
+    for graph, proto in zip(graphs, protos, strict=True):
         untyped = {value.name: value for value in defined_values(graph) if _is_untyped(value)}
-        for info in (*proto.value_info, *proto.input, *proto.output) if untyped else ():
-            value = untyped.get(info.name)
-            if value is None or not _is_untyped(value):
+        for info in (*proto.value_info[:], *proto.input, *proto.output) if untyped else ():
+            if (value := untyped.get(info.name)) is None:
                 continue
-            key = info.type.SerializeToString()
-            if key in shapes:
-                value.type = ir.TensorType(shapes[key][0])
-                value.shape = shapes[key][1]
-            else:
-                value.type, value.shape = _deserialised(info.type)
-                if isinstance(value.type, ir.TensorType):
-                    shapes[key] = value.type.dtype, value.shape
+            value.type, value.shape = tensors.of(info.type) or _deserialised(info.type)
+            if not _is_untyped(value):
+                del untyped[info.name]
             inferred.append(value)
     set_inferred(model, inferred)
+
+
+class _TensorTypes:
+    """Reads the types of tensors. Equal shapes are one frozen object."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, tuple[ir.DataType, ir.Shape | None]] = {}
+        self._shape = functools.cache(functools.partial(ir.Shape, frozen=True))
+
+    def of(self, proto: onnx.TypeProto) -> tuple[ir.TensorType, ir.Shape | None] | None:
+        if (found := self._known.get(key := proto.SerializeToString())) is None:
+            tensor = proto.tensor_type
+            if tensor.elem_type not in _ELEMENT_TYPES or proto.denotation:
+                return None
+            dims = tuple(map(_dimension, tensor.shape.dim[:]))
+            shape = self._shape(dims) if tensor.HasField("shape") else None
+            found = self._known[key] = ir.DataType(tensor.elem_type), shape
+        return ir.TensorType(found[0]), found[1]
+
+
+def _dimension(proto: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if proto.HasField("dim_value"):
+        return proto.dim_value
+    return _without_made_up(proto.dim_param) if proto.HasField("dim_param") else None
+
+
+def _without_made_up(dim: Any) -> Any:
+    """Inference numbers its unknowns afresh each time, so equal names would prove nothing."""
+    return None if str(dim).startswith("unk__") else dim
 
 
 def _is_untyped(value: ir.Value) -> bool:
@@ -108,11 +135,7 @@ def _deserialised(proto: onnx.TypeProto) -> tuple[ir.TypeProtocol | None, ir.Sha
     if type_ is None or (isinstance(type_, ir.TensorType) and not type_.dtype):
         return None, None
     shape = ir.serde.deserialize_type_proto_for_shape(proto)
-    if shape is not None:
-        # Inference numbers its unknowns afresh each time, so equal names would prove nothing.
-        dims = [None if str(dim).startswith("unk__") else dim for dim in shape]
-        shape = ir.Shape(dims, frozen=True)
-    return type_, shape
+    return type_, None if shape is None else ir.Shape(map(_without_made_up, shape), frozen=True)
 
 
 def _infer(proto: onnx.ModelProto, *, strict: bool) -> onnx.ModelProto:
@@ -128,8 +151,10 @@ def _contradiction(error: Exception) -> ModelError:
 def _completed(typed: onnx.ModelProto) -> onnx.ModelProto:
     """Ask ONNX Runtime about the results that ONNX cannot type, such as those of its own ops."""
     graph = typed.graph
-    known = {i.name for i in (*graph.value_info, *graph.output) if i.type.WhichOneof("value")}
-    missing = [name for node in graph.node for name in node.output[:] if name and name not in known]
+    known = {i.name for i in (*graph.value_info[:], *graph.output) if i.type.WhichOneof("value")}
+    missing = [
+        name for node in graph.node[:] for name in node.output[:] if name and name not in known
+    ]
     added = [
         onnx.ValueInfoProto(name=argument.name, type=type_proto)
         for argument in (_runtime_view(typed, missing) or [] if missing else [])
