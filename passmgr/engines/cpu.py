@@ -19,6 +19,7 @@ class Cpu(OnnxRuntimeEngine):
 
     name: ClassVar[str] = DEFAULT_HOST
     is_host: ClassVar[bool | str] = IF_LAST
+    by_signature: ClassVar[bool] = True
 
     def configured(self, options: Options) -> Self:
         """Use the faster kernels at the highest optimisation level."""

@@ -51,6 +51,8 @@ class Target:
         max_partition_nodes: A larger partition is cut.
         separates_shapes: Nodes with static shapes and those without never share a partition.
         opens_control_flow: It leaves every If, Loop and Scan to the executor, and gets the bodies.
+        by_signature: Its verdict on a node depends on no name and no other node, so it may be
+            shown only one node of each signature.
         veto: Given a finished partition, returns why the engine will not have it, or None.
         passes: What it runs on each of its partitions: a pipeline's text, or passes.
         early_passes: What it runs before nodes are placed, to fuse what it would refuse in pieces.
@@ -85,6 +87,7 @@ class Target:
     max_partition_nodes: int | None = None
     separates_shapes: bool = False
     opens_control_flow: bool = False
+    by_signature: bool = False
     veto: Callable[[ir.Model], str | None] | None = None
     passes: str | Iterable[Any] = ()
     early_passes: str | Iterable[Any] = ()
@@ -231,12 +234,21 @@ def _members(engine: Any) -> dict[str, Any]:
     given = {name: value for name in _MEMBERS if (value := getattr(engine, name, None)) is not None}
     if "device_spec" in given:
         given["device_spec"] = given["device_spec"]()
-    # A subclass with a `compile` or `load` of its own must say so again, and so must a wrapper.
-    deciding = {"weights_as_inputs", "compile", "load"}
-    nearest = next((own for own in _declarations(engine) if not deciding.isdisjoint(own)), ())
-    if "weights_as_inputs" not in nearest or not given.get("weights_as_inputs"):
+    if not given.get("weights_as_inputs") or not _says(
+        engine, "weights_as_inputs", "compile", "load"
+    ):
         given |= {"weights_as_inputs": False, "link": None}
+    if given.get("isolated") or not _says(engine, "by_signature", "support"):
+        given["by_signature"] = False
     return given
+
+
+def _says(engine: object, member: str, *methods: str) -> bool:
+    """A subclass with one of the methods of its own must say so again, and so must a wrapper."""
+    deciding = (
+        own for own in _declarations(engine) if not own.keys().isdisjoint((member, *methods))
+    )
+    return member in next(deciding, {})
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class AscendSim(AscendTraits, OnnxRuntimeEngine):
 
     name: ClassVar[str] = "ascend-sim"
     simulated: ClassVar[bool] = True
+    by_signature: ClassVar[bool] = True
     weights_as_inputs: ClassVar[bool] = True
     option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads", "soc_version", "soc_config")
     soc: str | None = None
