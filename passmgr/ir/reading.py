@@ -14,6 +14,7 @@ from passmgr.errors import ModelError
 from passmgr.ir import control
 from passmgr.ir.analysis.declared_types import checked_inference, copy_types, infer_types
 from passmgr.ir.custom.operator import any_declared
+from passmgr.ir.deserialising import deserialise_flat
 from passmgr.ir.functions import inline_functions
 from passmgr.ir.importers import ge, import_model
 from passmgr.ir.io import maps, source
@@ -95,7 +96,7 @@ def deserialised(proto: onnx.ModelProto, shelf: WeightShelf, *, is_flat: bool = 
         for type_proto in maps.composite_types(graph):
             maps.hide(type_proto)
     try:
-        model = ir.serde.deserialize_model(proto)
+        model = (deserialise_flat if is_flat else ir.serde.deserialize_model)(proto)
     except (ir.serde.SerdeError, ValueError) as error:
         raise ModelError(f"it holds something unreadable: {_root_cause(error)}") from error
     shelf.give_to(model.graph)
