@@ -1,7 +1,7 @@
 """`passmgr partition` and `merge`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,9 +11,14 @@ from passmgr.cli.file_flags import Writes
 from passmgr.cli.instrument_flags import InstrumentFlags
 from passmgr.cli.option_flags import PipelineFlags
 from passmgr.cli.progress import working
-from passmgr.cli.summary import summarise, summary_text, times_text
+from passmgr.cli.summary import summarise, summarise_table, summary_text, times_text
 from passmgr.errors import ModelError
 from passmgr.wording import one_line, plural
+
+if TYPE_CHECKING:
+    from passmgr.cli.steps import Steps
+    from passmgr.compiler.session import Session
+    from passmgr.ir.reading import OpenModel
 
 
 def partition(
@@ -37,30 +42,64 @@ def partition(
     from passmgr.compiler.plan.bound_plan import BoundPlan
     from passmgr.compiler.plan.export import manifest_of, write_partitioned
     from passmgr.compiler.session import Session
+    from passmgr.ir.reading import open_model, to_ir
+    from passmgr.ir.table import NeedsIr
     from passmgr.ir.writing import collector_paused
     from passmgr.report.dry_run import for_dump
 
-    with collector_paused(), working() as status, watch.instruments(model) as instruments:
+    with collector_paused(), working() as status:
         options = flags.options("partition")
         rewrites = optimize or options.engine_passes or options.partition_mode == "second"
         until, steps = "engine-passes" if rewrites else "partition", Steps(status)
-        session, read = Session.of(options, optimise=optimize, until=until), steps.read(model)
-        result = for_dump(session, read).run(read, [steps, *instruments])
-        plan = result.product(BoundPlan)
-        if output is not None:
-            with steps.step("write"):
-                write_partitioned(
-                    plan,
-                    result.model,
-                    output,
-                    as_read=not result.rewritten,
-                    external_weight=options.external_weight,
-                )
-    summary = summarise(manifest_of(plan, result.model, brief=True), result.model)
-    summary |= {"seconds": steps.seconds, "written": output and str(output)}
+        session, needs_ir = Session.of(options, optimise=optimize, until=until), None
+        with steps.step("read"):
+            opened = open_model(model)
+        try:
+            if watch != InstrumentFlags():
+                raise NeedsIr("a flag watches the passes")
+            summary = _by_signature(opened, session, steps, output)
+        except NeedsIr as why:
+            needs_ir = str(why)
+        if needs_ir:
+            with steps.step("read"):
+                read = to_ir(opened)
+            with watch.instruments(model) as instruments:
+                result = for_dump(session, read).run(read, [steps, *instruments])
+            plan = result.product(BoundPlan)
+            if output is not None:
+                with steps.step("write"):
+                    write_partitioned(
+                        plan,
+                        result.model,
+                        output,
+                        as_read=not result.rewritten,
+                        external_weight=options.external_weight,
+                        unchanged=None if result.changed else opened,
+                    )
+            summary = summarise(manifest_of(plan, result.model, brief=True), result.model)
+    summary |= {"needs_ir": needs_ir, "seconds": steps.seconds, "written": output and str(output)}
     written = f"\nWrote {one_line(output)}" if output else ""
     say_result(summary, f"{summary_text(summary)}\n\n{times_text(steps.seconds)}{written}", as_json)
-    common.guard_partitions(len(plan.partitions), max_partitions)
+    common.guard_partitions(summary["partitions"], max_partitions)
+
+
+def _by_signature(
+    opened: "OpenModel", session: "Session", steps: "Steps", output: Path | None
+) -> dict[str, Any]:
+    """Cut and write a model without building its IR, or raise `NeedsIr` and leave it as it is."""
+    from passmgr.compiler.plan.by_signature import check_job, plan_table
+    from passmgr.ir.table import NodeTable
+
+    check_job(session.options, session.targets, session.pipeline)
+    with steps.step("read"):
+        table = NodeTable.of(opened)
+    with steps.step("cut"):
+        plan = plan_table(table, session.options, session.targets)
+        summary = summarise_table(plan)
+    if output is not None:
+        with steps.step("write"):
+            plan.write(output)
+    return summary
 
 
 def merge(
@@ -72,20 +111,28 @@ def merge(
 ) -> None:
     """Join a partitioned model into one graph again."""
     from passmgr.cli.steps import Steps
-    from passmgr.ir.source_record import source_of
-    from passmgr.ir.writing import collector_paused, write_model
+    from passmgr.ir.reading import open_model, to_ir
+    from passmgr.ir.table import NeedsIr, NodeTable
+    from passmgr.ir.writing import collector_paused, write_file, write_model
 
     with collector_paused(), working() as status:
         steps = Steps(status)
-        merged = steps.read(model)
-        if not source_of(merged).was_partitioned:
-            raise ModelError(
-                f"{model} is not partitioned, so there is nothing to merge. "
-                "Give a file that `passmgr partition` wrote."
-            )
+        with steps.step("read"):
+            opened, read = open_model(model), None
+            if not opened.record.was_partitioned:
+                raise ModelError(
+                    f"{model} is not partitioned, so there is nothing to merge. "
+                    "Give a file that `passmgr partition` wrote."
+                )
+            try:
+                NodeTable.of(opened)  # which checks the types
+            except NeedsIr:
+                read = to_ir(opened)
         with steps.step("write"):
-            write_model(merged, output, as_read=True)
-    report = {"nodes": len(merged.graph), "seconds": steps.seconds, "written": str(output)}
-    say_result(
-        report, f"Wrote {one_line(output)}, with {plural(len(merged.graph), 'node')}.", as_json
-    )
+            if read is None or opened.is_whole:
+                write_file(opened.file, opened.shelf, output)
+            else:
+                write_model(read, output, as_read=True)
+    nodes = opened.file.node_count
+    report = {"nodes": nodes, "seconds": steps.seconds, "written": str(output)}
+    say_result(report, f"Wrote {one_line(output)}, with {plural(nodes, 'node')}.", as_json)

@@ -1,7 +1,7 @@
 """Summaries of a cut model and of the work on it, as data and as text."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from passmgr.report.rewrites import bound_text, legalized, rewrite_lines, share, share_lines
@@ -11,9 +11,11 @@ from passmgr.wording import one_line, plural, table, title
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from passmgr.compiler.plan.by_signature import TablePlan
     from passmgr.ir.reference.check import Check
     from passmgr.runtime.artifact.manifest import Manifest
     from passmgr.runtime.compiled import CompiledModel
+    from passmgr.wording import Simulated
 
 _REASONS_SHOWN = 8
 _JOB_COUNTS = ("compiled", "cached", "shared", "failed", "retried")
@@ -25,29 +27,52 @@ def summarise(manifest: "Manifest", noted: "ir.Model") -> dict[str, Any]:
     Args:
         noted: The model or its interface, with the notes that passes left.
     """
+    return _summary(
+        {engine.name: engine.simulated for engine in manifest.engines},
+        [(part.engine, len(part.nodes), 1) for part in manifest.partitions],
+        manifest.lower_bound,
+        [(each.engine, each.reason, list(each.nodes)) for each in manifest.fallbacks],
+        noted,
+    )
+
+
+def summarise_table(plan: "TablePlan") -> dict[str, Any]:
+    """Do as `summarise` for a model that has no IR."""
+    engines = {name: target.simulated for name, target in plan.placement.targets.items()}
+    noted = plan.placement.candidates.model
+    return _summary(engines, plan.sizes(), plan.lower_bound, plan.fallbacks(), noted)
+
+
+def _summary(
+    engines: Mapping[str, "Simulated"],
+    sizes: Iterable[tuple[str, int, int]],
+    lower_bound: int,
+    fallbacks: Iterable[tuple[str, str, list[str]]],
+    noted: "ir.Model",
+) -> dict[str, Any]:
     from passmgr.runtime.artifact import notes
 
     flops = (notes.find(noted, notes.Workload) or notes.Workload()).flops
-    partitions = Counter(part.engine for part in manifest.partitions)
-    nodes: Counter[str] = Counter()
-    for part in manifest.partitions:
-        nodes[part.engine] += len(part.nodes)
+    nodes, partitions = Counter[str](), Counter[str]()
+    for engine, own_nodes, own_partitions in sizes:
+        nodes[engine] += own_nodes
+        partitions[engine] += own_partitions
     return {
         "nodes": nodes.total(),
         "partitions": partitions.total(),
-        "lower_bound": manifest.lower_bound,
+        "lower_bound": lower_bound,
         "engines": [
             {
-                "name": engine.name,
-                "simulated": engine.simulated,
-                "nodes": nodes[engine.name],
-                "partitions": partitions[engine.name],
-                "compute_share": share(flops, engine.name),
+                "name": name,
+                "simulated": simulated,
+                "nodes": nodes[name],
+                "partitions": partitions[name],
+                "compute_share": share(flops, name),
             }
-            for engine in manifest.engines
+            for name, simulated in engines.items()
         ],
         "legalized": legalized(notes.legalizing_of(noted)),
-        "fallbacks": [fallback.model_dump() for fallback in manifest.fallbacks],
+        "fallbacks": [{"engine": e, "reason": r, "nodes": names} for e, r, names in fallbacks],
     }
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -25,7 +26,7 @@ from passmgr.ir.io.weights import WeightShelf
 from passmgr.ir.outline import dissolve, forget_domain
 from passmgr.ir.protos import graphs_of, opsets, plain_domain
 from passmgr.ir.source_record import Source, set_source
-from passmgr.ir.writing import collector_paused, to_proto
+from passmgr.ir.writing import EMBED_AT_MOST, collector_paused, to_proto
 from passmgr.overwriting import reads_weights
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
@@ -38,7 +39,8 @@ class OpenModel:
     Attributes:
         label: How errors name it.
         header: All but its functions, nodes, initializers and inner types.
-        is_whole: `file` can be written as it is, for it holds all its tensors, as dense ones.
+        is_whole: `file` can be written by copying: it holds all its tensors, as dense ones, and is
+            not so near protobuf's limit that its weights must move out.
     """
 
     label: str
@@ -135,7 +137,11 @@ def _open(model: ModelSource, here: Path | None = None) -> tuple[OnnxFile, Weigh
         lent: dict[str, ir.TensorProtocol] = {}
 
         def lend(tensor: ir.TensorProtocol) -> Location | None:
-            if source_file(tensor) is None or not holds_weight(tensor):
+            raw = getattr(tensor, "raw", None)
+            is_frozen = (
+                isinstance(raw, np.ndarray) and raw.flags.owndata and not raw.flags.writeable
+            )
+            if not (is_frozen or source_file(tensor)) or not holds_weight(tensor):
                 return None
             lent[key := f"#lent {len(lent)}"] = tensor
             return Location(key)
@@ -192,7 +198,7 @@ def _checked(label: str, file: OnnxFile, shelf: WeightShelf) -> OpenModel:
     check_operators(file, versions)
     file.sort()
     record = replace(record, data_files=shelf.files)
-    is_whole = not shelf.held and not file.has_other_tensors()
+    is_whole = not shelf.held and not file.has_other_tensors() and file.size <= EMBED_AT_MOST
     return OpenModel(label, file, header, shelf, record, is_dump, is_whole)
 
 

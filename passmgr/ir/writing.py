@@ -26,7 +26,7 @@ from passmgr.ir.names import repair_value_names
 from passmgr.ir.protos import graphs_of
 from passmgr.ir.source_record import source_of
 
-_EMBED_AT_MOST = 1_500_000_000
+EMBED_AT_MOST = 1_500_000_000
 _EMBED_BESIDE_EXTERNAL = 2**24
 """Embedding takes several copies, which a model that keeps its weights on disk should not pay."""
 
@@ -202,11 +202,11 @@ def _external(
 ) -> list[ir.TensorProtocol]:
     """Return the weights that go to the data file."""
     total = _size(weights)
-    if total > _EMBED_AT_MOST:
+    if total > EMBED_AT_MOST:
         if asked is False:
             message = (
                 f"external_weight is off, but {total:,} bytes of weights are too many to embed "
-                f"(at most {_EMBED_AT_MOST:,}). They go to a data file."
+                f"(at most {EMBED_AT_MOST:,}). They go to a data file."
             )
             warnings.warn(message, PassmgrWarning, stacklevel=3)
         return weights

@@ -128,7 +128,7 @@ def test_external_weight(command, cli, tmp_path):
 
 
 def test_weights_too_many_to_embed_go_outside_with_a_warning(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_EMBED_AT_MOST", WEIGHT_BYTES)
+    monkeypatch.setattr(writing, "EMBED_AT_MOST", WEIGHT_BYTES)
     out = tmp_path / "out/m.onnx"
     outcome = cli("opt", three(tmp_path), "-o", out, "--set", "external_weight=false")
     assert "too many to embed" in outcome.err

@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from passmgr.compiler.plan.constraints import Constraint, Constraints, core_type
-from passmgr.compiler.plan.quantised import quantised_groups
+from passmgr.compiler.plan.quantised import HomeOf, quantised_groups
 from passmgr.errors import EngineError, PlacementError, listing
 from passmgr.ir import keys
 from passmgr.ir.analysis.dag import NodeDag, node_dag
@@ -155,11 +155,16 @@ class Candidates:
     def quantised(self) -> dict[ir.Graph, list[list[ir.Node]]]:
         """The operators of each graph that stay with their quantising nodes."""
         wanted = self.options.keep_qdq_together
-        most = min(filter(None, map(self.most_nodes, self.targets)), default=None)
         return {
-            graph: quantised_groups(dag, self._first_to_take, most) if wanted else []
+            graph: quantised_groups(dag, *self.group_limits) if wanted else []
             for graph, dag in self.dags.items()
         }
+
+    @property
+    def group_limits(self) -> tuple[HomeOf, int | None]:
+        """The last arguments of `quantised_groups`."""
+        most = min(filter(None, map(self.most_nodes, self.targets)), default=None)
+        return self._first_to_take, most
 
     def _first_to_take(self, nodes: Sequence[ir.Node]) -> int:
         for priority, engine in enumerate(self.targets):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from passmgr import graphs
 from passmgr.compiler.plan.bound_plan import BoundPlan
@@ -17,6 +18,7 @@ from passmgr.compiler.plan.strategies import fewest
 from passmgr.errors import PipelineError, PlacementError, PluginError, listing
 from passmgr.graphs import most_runs
 from passmgr.ir.analysis.work import result_bytes
+from passmgr.options import Options
 from passmgr.plugins import STRATEGIES
 from passmgr.protocols.plan import Partition, Plan
 from passmgr.protocols.strategies import PartitionProblem
@@ -28,17 +30,23 @@ MOST_COLORS_COUNTED = 64
 """Past this, a lower bound does not search for each colour's own path."""
 
 
-def cut(placement: Placement, mode: str) -> BoundPlan:
-    """Cut every graph with the strategy that the options name."""
-    name = placement.candidates.options.strategy
-    strategy = STRATEGIES.load(name)
+def strategy_of(options: Options) -> Callable[[PartitionProblem], object]:
+    """Return the strategy that the options name, whose failures are then its plugin's."""
+    strategy = STRATEGIES.load(options.strategy)
 
-    def solve(problem: PartitionProblem, first: int) -> object:
-        with STRATEGIES.calling(name):
+    def solve(problem: PartitionProblem) -> object:
+        with STRATEGIES.calling(options.strategy):
             return strategy(problem)
 
+    return solve
+
+
+def cut(placement: Placement, mode: str) -> BoundPlan:
+    """Cut every graph with the strategy that the options name."""
+    options = placement.candidates.options
+    name, solve = options.strategy, strategy_of(options)
     try:
-        return _cut(placement, mode, solve, Recut.for_reuse)
+        return _cut(placement, mode, lambda problem, first: solve(problem), Recut.for_reuse)
     except graphs.GraphError as error:
         message = f"The partition strategy {name!r} returned an invalid cut. {error}"
         raise PluginError(f"{message} Choose another.") from error
@@ -82,8 +90,8 @@ def _cut(
     lower_bound = 0
     for graph in placement.graphs:
         colors, first = colors_of(placement, graph, mode), len(nodes)
-        problem_of = functools.partial(_problem, placement, graph)
-        problem = problem_of(colors)
+        pose = functools.partial(problem_of, placement, graph)
+        problem = pose(colors)
         try:
             result = solve(problem, first)
             known = result if isinstance(result, graphs.Partitioning) else fewest(problem)
@@ -91,7 +99,7 @@ def _cut(
             raise conflict(placement, graph, colors, error) from None
         parts = _members(problem, result, colors)
         lower_bound += _bound(problem.dag, colors, known.lower_bound, len(parts))
-        revised = revise(Recut(placement, graph, colors, problem_of, divide), parts)
+        revised = revise(Recut(placement, graph, colors, pose, divide), parts)
         if revised is not parts:
             ranks = {node: rank for rank, part in enumerate(revised) for node in part.nodes}
             _check(problem, [ranks[node] for node in range(len(colors))])
@@ -106,7 +114,8 @@ def _cut(
     return BoundPlan(Plan(names, tuple(partitions), lower_bound, refusals), nodes, placement, mode)
 
 
-def _problem(placement: Placement, graph: ir.Graph, colors: Sequence[Color]) -> PartitionProblem:
+def problem_of(placement: Placement, graph: ir.Graph, colors: Sequence[Color]) -> PartitionProblem:
+    """Return one placed graph as numbers."""
     candidates = placement.candidates
     numbered = candidates.dags[graph]
     priority = {name: number for number, name in enumerate(candidates.targets)}
@@ -133,14 +142,18 @@ def _check(problem: PartitionProblem, labels: Any) -> None:
     graphs.check_partition(problem.dag, problem.colors, labels, *limits)
 
 
-def _members(problem: PartitionProblem, answer: Any, colors: Sequence[Color]) -> list[Part]:
-    """Check a cut, and return each partition's nodes in run order. An opened node stands alone."""
+def in_run_order(problem: PartitionProblem, answer: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Check a cut. Return the nodes, partition by partition in run order, and where each ends."""
     labels = answer.labels if isinstance(answer, graphs.Partitioning) else answer
     _check(problem, labels)
-    labels = np.asarray(labels).tolist()
-    members: list[list[int]] = [[] for _ in range(max(labels, default=-1) + 1)]
-    for number in problem.dag.topological_order(problem.order).tolist():
-        members[labels[number]].append(number)
+    labels, order = np.asarray(labels, np.intp), problem.dag.topological_order(problem.order)
+    return order[np.argsort(labels[order], kind="stable")], np.cumsum(np.bincount(labels))
+
+
+def _members(problem: PartitionProblem, answer: Any, colors: Sequence[Color]) -> list[Part]:
+    """Check a cut, and return each partition's nodes in run order. An opened node stands alone."""
+    order, ends = (numbers.tolist() for numbers in in_run_order(problem, answer))
+    members = [order[start:end] for start, end in itertools.pairwise([0, *ends])]
     members.sort(key=lambda group: colors[group[0]].stage)  # no edge leads to an earlier stage
     apart = ([[n] for n in group] if colors[group[0]].opened else [group] for group in members)
     return [Part(group) for groups in apart for group in groups]

@@ -12,8 +12,9 @@ from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan, Port
 from passmgr.compiler.plan.colors import Color
 from passmgr.ir import keys
 from passmgr.ir.outline import IN_PLACE, outline
+from passmgr.ir.reading import OpenModel
 from passmgr.ir.structure import all_nodes, bodies, constant
-from passmgr.ir.writing import write_model
+from passmgr.ir.writing import write_file, write_model
 from passmgr.protocols.target import Target
 from passmgr.runtime.artifact.manifest import Manifest
 from passmgr.runtime.artifact.records import CompiledPartition, EngineRecord, Fallback, Peer
@@ -59,8 +60,13 @@ def write_partitioned(
     *,
     as_read: bool,
     external_weight: bool | None = None,
+    unchanged: OpenModel | None = None,
 ) -> None:
-    """Write the model with one local function for each partition."""
+    """Write the model with one local function for each partition.
+
+    Args:
+        unchanged: What the model was built from, if no pass changed it. Its bytes are then copied.
+    """
     numbers = {node: number for number, node in enumerate(all_nodes(model.graph))}
     known: dict[tuple[tuple[str, str | int], ...], int] = {}
 
@@ -77,7 +83,12 @@ def write_partitioned(
         kinds=list(map(kind, plan.partitions)),
         attributes=list(map(dict, known)),
     )
-    write_model(model, path, as_read=as_read, edit=to_functions, external_weight=external_weight)
+    if unchanged and unchanged.is_whole and external_weight is None:
+        write_file(unchanged.file, unchanged.shelf, path, to_functions)
+    else:
+        write_model(
+            model, path, as_read=as_read, edit=to_functions, external_weight=external_weight
+        )
 
 
 def _names(named: Iterable[ir.Node | ir.Value]) -> list[str]:

@@ -83,6 +83,12 @@ class Placement:
     @property
     def fallbacks(self) -> list[tuple[str, str, list[ir.Node]]]:
         """Each engine and reason with the nodes that it did not get, the most nodes first."""
+        groups = [(*key, nodes) for key, nodes in self.refused_nodes.items()]
+        return sorted(groups, key=lambda group: -len(group[2]))
+
+    @property
+    def refused_nodes(self) -> Mapping[tuple[str, str], list[ir.Node]]:
+        """Likewise, in the order of their first nodes."""
         groups: dict[tuple[str, str], list[ir.Node]] = {}
         # In a dump, a node that is where GE put it did not fall back.
         real = {name for name, target in self.targets.items() if not target.stands_in}
@@ -90,7 +96,7 @@ class Placement:
             for refused in refusals:
                 if refused[0] in real:
                     groups.setdefault(refused, []).append(node)
-        return sorted(((*key, nodes) for key, nodes in groups.items()), key=lambda g: -len(g[2]))
+        return groups
 
     def without(
         self, reasons: Mapping[ir.Node, Refusal], candidates: Candidates | None = None

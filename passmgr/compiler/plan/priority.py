@@ -69,9 +69,9 @@ def assign(candidates: Candidates, graph: ir.Graph, refused: Refused, into: Assi
         _spread([*standing, *patterns], reasons, into.engine_of)
         into.engine_of.update({node: engine for node in waiting if node not in reasons})
         groups += [group for group in patterns if into.engine_of.get(group.nodes[0]) == engine]
-        for node, reason in reasons.items():
-            into.refusals[node] = (*into.refusals.get(node, ()), (engine, reason))
         waiting = [node for node in waiting if node in reasons]
+        for node in waiting:
+            into.refusals[node] = (*into.refusals.get(node, ()), (engine, reasons[node]))
 
 
 def _standing_groups(

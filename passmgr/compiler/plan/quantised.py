@@ -5,42 +5,70 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from passmgr.compiler.plan.labels import Marks, marks_of
-from passmgr.graphs import ClusterGraph, CycleError
+from passmgr.graphs import ClusterGraph, CycleError, Dag
 from passmgr.ir.analysis.dag import NodeDag
 from passmgr.ir.control import is_after
 from passmgr.ir.structure import bodies
 
-_DEQUANTISE, _QUANTISE = "DequantizeLinear", "QuantizeLinear"
+DEQUANTISE, _QUANTISE = "DequantizeLinear", "QuantizeLinear"
+_OUTSIDE = -1
+"""Stands for a reader in another graph."""
+
+HomeOf = Callable[[Sequence[ir.Node]], int]
 
 
-def quantised_groups(
-    numbered: NodeDag, home_of: Callable[[Sequence[ir.Node]], int], most: int | None
-) -> list[list[ir.Node]]:
+def quantised_groups(numbered: NodeDag, home_of: HomeOf, most: int | None) -> list[list[ir.Node]]:
+    """Return `numbered_groups` for a graph of the IR."""
+    nodes, index = numbered.nodes, numbered.index
+
+    def sources_of(number: int) -> list[int]:
+        makers = (value.producer() for value in nodes[number].inputs if value is not None)
+        return [index[node] for node in makers if node is not None and node in index]
+
+    def readers_of(number: int) -> list[list[int]]:
+        return [[index.get(r, _OUTSIDE) for r in v.consumers()] for v in nodes[number].outputs]
+
+    groups = numbered_groups(numbered.dag, nodes, sources_of, readers_of, home_of, most)
+    return [[nodes[number] for number in group] for group in groups]
+
+
+def numbered_groups(
+    dag: Dag,
+    nodes: Sequence[ir.Node],
+    sources_of: Callable[[int], Sequence[int]],
+    readers_of: Callable[[int], Sequence[Sequence[int]]],
+    home_of: HomeOf,
+    most: int | None,
+) -> list[list[int]]:
     """Return the groups, each with an operator first.
 
     A DequantizeLinear with several readers joins those that go to the best engine, as far as no
     other node lies on a path between them, their labels agree and the group has room.
 
     Args:
+        nodes: For each number, that node or one of its signature.
+        sources_of: The nodes that make a node's inputs.
+        readers_of: For each of a node's results, the nodes that read it.
         home_of: The priority of the first engine that takes all the nodes.
         most: The size past which groups that share a DequantizeLinear stay apart.
     """
-    index = numbered.index
-    readers = {n: n.outputs[0].consumers() for n in numbered.nodes if n.op_type == _DEQUANTISE}
-    operators = {r for found in readers.values() for r in found if r in index and _is_operator(r)}
+    dequantisers = (number for number, node in enumerate(nodes) if node.op_type == DEQUANTISE)
+    readers = {number: next(iter(readers_of(number)), ()) for number in dequantisers}
+    read = {reader for found in readers.values() for reader in found} - {_OUTSIDE}
+    operators = sorted(number for number in read if _is_operator(nodes[number]))
     if not operators:
         return []
-    clusters = ClusterGraph(numbered.dag)
-    group_of: dict[ir.Node, list[ir.Node]] = {}
-    marks: dict[ir.Node, Marks] = {}
+    clusters = ClusterGraph(dag)
+    group_of: dict[int, list[int]] = {}
+    marks: dict[int, Marks] = {}
 
-    def join(operator: ir.Node, other: ir.Node) -> None:
+    def join(operator: int, other: int) -> None:
         ours, theirs = (group_of.setdefault(node, [node]) for node in (operator, other))
-        both = marks.get(ours[0], marks_of(ours[0])).joined(marks.get(theirs[0], marks_of(other)))
-        if ours is theirs or both is None:
+        first, second = (marks.get(g[0]) or marks_of(nodes[g[0]]) for g in (ours, theirs))
+        if ours is theirs or (both := first.joined(second)) is None:
             return
         try:
-            clusters.merge(index[operator], index[other])
+            clusters.merge(operator, other)
         except CycleError:
             return
         if len(theirs) > len(ours):
@@ -50,21 +78,22 @@ def quantised_groups(
         marks[ours[0]] = both
 
     # Those that only this operator touches come first, so that a shared one cannot part them.
-    shared: dict[ir.Node, list[ir.Node]] = {}
-    for operator in sorted(operators, key=index.__getitem__):
-        for value in operator.inputs:
-            source = value.producer() if value is not None else None
-            if source is not None and source in readers:
-                if len(readers[source]) > 1:
-                    shared.setdefault(operator, []).append(source)
-                else:
-                    join(operator, source)
-        for value in operator.outputs:
-            if all(r.op_type == _QUANTISE and r in index for r in value.consumers()):
-                for reader in value.consumers():
+    shared: dict[int, list[int]] = {}
+    for operator in operators:
+        for source in (source for source in sources_of(operator) if source in readers):
+            if len(readers[source]) > 1:
+                shared.setdefault(operator, []).append(source)
+            else:
+                join(operator, source)
+        for found in readers_of(operator):
+            if all(r != _OUTSIDE and nodes[r].op_type == _QUANTISE for r in found):
+                for reader in found:
                     join(operator, reader)
-    homes = {op: home_of([*group_of.get(op, [op]), *sources]) for op, sources in shared.items()}
-    taken_to: dict[ir.Node, int] = {}
+    homes = {
+        operator: home_of([nodes[n] for n in (*group_of.get(operator, [operator]), *sources)])
+        for operator, sources in shared.items()
+    }
+    taken_to: dict[int, int] = {}
     for operator in sorted(shared, key=homes.__getitem__):
         for source in shared[operator]:
             size = sum(len(group_of.get(node, [node])) for node in (operator, source))
@@ -77,4 +106,4 @@ def quantised_groups(
 
 
 def _is_operator(node: ir.Node) -> bool:
-    return node.op_type not in (_DEQUANTISE, _QUANTISE) and not is_after(node) and not bodies(node)
+    return node.op_type not in (DEQUANTISE, _QUANTISE) and not is_after(node) and not bodies(node)

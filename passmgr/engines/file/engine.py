@@ -53,6 +53,10 @@ class FileEngine:
         self.weights_as_inputs = runner.weights_as_inputs and bool(keeps_constants)
 
     @property
+    def by_signature(self) -> bool:
+        return not isinstance(self._runner.engine, PluginEngine)
+
+    @property
     def compile_key(self) -> str | None:
         return self._runner.compile_key
 

@@ -9,7 +9,7 @@ DOMAIN = "passmgr.map"
 
 def hide(type_proto: onnx.TypeProto) -> bool:
     """Turn a map, or the map in a sequence, into an opaque type. Return whether there was one."""
-    inner = _innermost(type_proto)
+    inner = innermost(type_proto)
     if not inner.HasField("map_type"):
         return False
     encoded = inner.map_type.SerializeToString().hex()
@@ -19,7 +19,7 @@ def hide(type_proto: onnx.TypeProto) -> bool:
 
 def reveal(type_proto: onnx.TypeProto) -> None:
     """Turn an opaque type that `hide` made back into its map."""
-    inner = _innermost(type_proto)
+    inner = innermost(type_proto)
     if inner.HasField("opaque_type") and inner.opaque_type.domain == DOMAIN:
         encoded = bytes.fromhex(inner.opaque_type.name)
         inner.map_type.CopyFrom(onnx.TypeProto.Map.FromString(encoded))
@@ -33,7 +33,8 @@ def composite_types(graph: onnx.GraphProto) -> Iterator[onnx.TypeProto]:
                 yield info.type
 
 
-def _innermost(type_proto: onnx.TypeProto) -> onnx.TypeProto:
+def innermost(type_proto: onnx.TypeProto) -> onnx.TypeProto:
+    """Return the type inside any sequences and optionals."""
     while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
         type_proto = getattr(type_proto, kind).elem_type
     return type_proto

@@ -144,6 +144,8 @@ impl Graph {
 ///
 /// Nodes are numbered graph by graph, each graph just before those that it holds.
 pub struct Model {
+    /// The length of the bytes that it was opened from, if it was.
+    pub size: usize,
     /// The fields of the model but for its graph and functions.
     pub(crate) header: Bytes,
     /// The main graph is the first.
@@ -162,12 +164,14 @@ impl Model {
         let mut opened = Self::of(Bytes::new(), Graph::parse(&bytes.slice_ref(main)));
         opened.functions = all(bytes, model::FUNCTIONS).map(|f| bytes.slice_ref(f)).collect();
         opened.set_header(bytes);
+        opened.size = bytes.len();
         opened.walk(|_| Ok(()))?;
         Ok(Some(opened))
     }
 
     pub(crate) fn of(header: Bytes, main: Graph) -> Self {
         Self {
+            size: 0,
             header,
             graphs: vec![main],
             order: vec![0],

@@ -3,6 +3,9 @@
 //! A node's signature is its operator, attributes and marks, the types and small constants that it
 //! reads, which of its inputs are one value, and what the file declares of its results. The caller
 //! types the first node of each signature, and the others take their types from that one.
+//!
+//! The scales and zero points of a quantised model all differ, so to the nodes that quantise and
+//! dequantise, only the type and shape of an initializer count.
 
 use passmgr_core::NONE;
 use prost::bytes::Bytes;
@@ -44,12 +47,14 @@ pub struct Signatures {
     types: Vec<Types>,
     /// By value.
     class_of: Vec<u32>,
+    /// By input and initializer, its class if its content does not count.
+    loose_class_of: Vec<u32>,
     /// By value: where the inputs of the latest node to read it first have it.
     last_read: Vec<(usize, usize)>,
     /// By signature, the classes of its results.
     results: Vec<Vec<u32>>,
     /// The first node of each signature.
-    pub firsts: Vec<u32>,
+    firsts: Vec<u32>,
     /// The signature of each node.
     pub of_node: Vec<u32>,
 }
@@ -92,12 +97,16 @@ impl Signatures {
             return None;
         }
         for &value in wiring.values.iter().take_while(|value| value.producer == NONE) {
-            let mut key = Vec::new();
-            put_declared(&mut key, graph, value);
-            at(&graph.initializers, value.initializer)
-                .inspect(|held| put_signature(&mut key, held));
-            let class = found.class(Class::Given(key), Types::default());
-            found.class_of.push(class);
+            let [exact, loose] = [true, false].map(|with_content| {
+                let mut key = Vec::new();
+                put_declared(&mut key, graph, value);
+                if let Some(held) = at(&graph.initializers, value.initializer) {
+                    put_signature(&mut key, held, with_content);
+                }
+                found.class(Class::Given(key), Types::default())
+            });
+            found.class_of.push(exact);
+            found.loose_class_of.push(loose);
         }
         found.class_of.resize(wiring.values.len(), NONE);
         Some(found)
@@ -160,13 +169,16 @@ impl Signatures {
     }
 
     fn put_key(&mut self, key: &mut Vec<u8>, graph: &Graph, wiring: &Wiring, number: usize) {
+        let mut quantises = false;
         for field in Fields(&graph.nodes[number].bytes).filter(|field| field.is(field.number)) {
+            quantises |= field.number == node::OP_TYPE
+                && matches!(field.content, b"QuantizeLinear" | b"DequantizeLinear");
             match field.number {
                 node::OP_TYPE | node::DOMAIN | node::OVERLOAD => key.extend(field.whole),
                 node::METADATA if self.is_mark(field.content) => key.extend(field.whole),
                 node::ATTRIBUTE => {
                     let mut held = Vec::new();
-                    put_signature(&mut held, one(field.content, attribute::T));
+                    put_signature(&mut held, one(field.content, attribute::T), true);
                     put(key, node::ATTRIBUTE, &held);
                     held.clear();
                     put_those(&mut held, field.content, |field| !field.is(attribute::T));
@@ -183,7 +195,12 @@ impl Signatures {
             if last.0 != number {
                 *last = (number, position);
             }
-            put_integer(key, node::INPUT, self.class_of[value as usize].into());
+            let loose = self.loose_class_of.get(value as usize).filter(|_| quantises);
+            put_integer(
+                key,
+                node::INPUT,
+                (*loose.unwrap_or(&self.class_of[value as usize])).into(),
+            );
             put_integer(key, node::INPUT, last.1 as u64);
         }
         for &value in wiring.results.of(number) {
@@ -241,8 +258,8 @@ impl Signatures {
         Ok(Model::of(model.header.clone(), part))
     }
 
-    /// The sources and targets of the main graph's edges.
-    pub fn edges(model: &Model) -> Result<(Vec<u32>, Vec<u32>)> {
-        Ok(parts(model)?.1.edges().unzip())
+    /// The sources, targets and values of the edges, in the order of the inputs that they feed.
+    pub fn edges(model: &Model) -> Result<(Vec<u32>, Vec<u32>, Vec<u32>)> {
+        Ok(parts(model)?.1.edges().collect())
     }
 }

@@ -3,6 +3,7 @@
 use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 
+use crate::model::Graph;
 use crate::tag::{attribute, entry, graph, kind, node, tensor};
 use crate::wire::{all, code, edited, integers, one, put, put_integer, put_those};
 use crate::{Model, text};
@@ -39,11 +40,11 @@ fn raw_length(held: &[u8]) -> Option<usize> {
 }
 
 /// Appends all that a signature says of a tensor: of a weight, only the type and the shape.
-pub(crate) fn put_signature(key: &mut Vec<u8>, held: &[u8]) {
-    let is_weight = holds_weight(held);
+pub(crate) fn put_signature(key: &mut Vec<u8>, held: &[u8], with_content: bool) {
+    let with_content = with_content && !holds_weight(held);
     put_those(key, held, |field| match field.number {
         tensor::DIMS | tensor::DATA_TYPE => true,
-        number => number != tensor::NAME && !is_weight,
+        number => number != tensor::NAME && with_content,
     });
 }
 
@@ -105,10 +106,9 @@ impl Model {
     ///
     /// A reference's location is `prefix` and then the weight's number.
     pub fn without_weights(&self, prefix: &str) -> (Self, Vec<Bytes>) {
-        let (graphs, order, functions) =
-            (self.graphs.clone(), self.order.clone(), self.functions.clone());
-        let mut hollow =
-            Self { header: self.header.clone(), graphs, order, functions, wirings: Vec::new() };
+        let mut hollow = Self::of(self.header.clone(), Graph::default());
+        (hollow.graphs, hollow.order) = (self.graphs.clone(), self.order.clone());
+        hollow.functions.clone_from(&self.functions);
         let mut weights = Vec::new();
         hollow.edit_tensors(|held, place| {
             let (data, mut out, mut location) = (embedded(held)?, Vec::new(), Vec::new());

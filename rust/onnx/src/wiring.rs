@@ -150,17 +150,20 @@ impl Wiring {
         Ok(())
     }
 
-    /// Each pair of a node and one that reads its result, as often as it does.
-    pub fn edges(&self) -> impl Iterator<Item = (u32, u32)> {
+    /// The maker, the reader and the value of each input that a node makes, in the inputs' order.
+    pub fn edges(&self) -> impl Iterator<Item = (u32, u32, u32)> {
         (0..self.reads.ends.len()).flat_map(move |reader| {
-            let read = self.reads.of(reader).iter().filter_map(|&v| self.values.get(v as usize));
-            read.filter(|v| v.producer != NONE).map(move |v| (v.producer, reader as u32))
+            self.reads.of(reader).iter().filter_map(move |&value| {
+                let maker = self.values.get(value as usize)?.producer;
+                (maker != NONE).then_some((maker, reader as u32, value))
+            })
         })
     }
 }
 
 fn sort(graph: &mut Graph, wiring: &Wiring, cancel: Cancel) -> Result<()> {
-    let (sources, targets): (Vec<_>, Vec<_>) = wiring.edges().unzip();
+    let (sources, targets): (Vec<_>, Vec<_>) =
+        wiring.edges().map(|(source, target, _)| (source, target)).unzip();
     let dag = Dag::new(graph.nodes.len(), &sources, &targets, cancel);
     match dag.and_then(|dag| dag.topological_order(Order::Stable, cancel)) {
         Ok(order) => graph.nodes = order.iter().map(|&n| graph.nodes[n as usize].clone()).collect(),
@@ -214,7 +217,7 @@ impl Model {
             let graph = &mut self.graphs[number];
             let mut wiring = Wiring::of(graph, &wirings)?;
             if let Some(cancel) = sorting
-                && wiring.edges().any(|(source, target)| source >= target)
+                && wiring.edges().any(|(source, target, _)| source >= target)
             {
                 sort(graph, &wiring, cancel)?;
                 wiring = Wiring::of(graph, &wirings)?;

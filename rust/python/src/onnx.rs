@@ -31,6 +31,11 @@ fn run<T: Send>(
     })
 }
 
+/// As [`run`], for work that refuses nothing.
+fn always<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    call::run(py, |_| Ok(work()))
+}
+
 fn joined<'py>(py: Python<'py>, rope: &Rope) -> PyResult<Encoded<'py>> {
     PyBytes::new_with(py, rope.size(), |mut out| {
         Ok(py.detach(|| rope.pieces().try_for_each(|piece| out.write_all(piece)))?)
@@ -54,6 +59,7 @@ impl Slice {
     }
 }
 
+type Form = (Vec<u8>, Vec<String>, usize);
 type Described = (String, Vec<u8>, Option<usize>, bool);
 
 fn described(tensors: Vec<Stored>) -> Vec<Described> {
@@ -82,20 +88,25 @@ impl OnnxFile {
     }
 
     #[getter]
+    fn size(&self) -> usize {
+        self.0.size
+    }
+
+    #[getter]
     fn is_flat(&self) -> bool {
         self.0.is_flat()
     }
 
     fn has_other_tensors(&self, py: Python<'_>) -> PyResult<bool> {
-        run(py, |_| Ok(self.0.has_other_tensors()))
+        always(py, || self.0.has_other_tensors())
     }
 
     fn header<'py>(&self, py: Python<'py>) -> PyResult<Encoded<'py>> {
-        joined(py, &run(py, |_| Ok(self.0.header()))?)
+        joined(py, &always(py, || self.0.header())?)
     }
 
     fn set_header(&mut self, py: Python<'_>, header: &[u8]) -> PyResult<()> {
-        run(py, |_| Ok(self.0.set_header(header)))
+        always(py, || self.0.set_header(header))
     }
 
     fn dissolve(&mut self, py: Python<'_>, domain: &str) -> PyResult<()> {
@@ -103,15 +114,15 @@ impl OnnxFile {
     }
 
     fn name_nodes(&mut self, py: Python<'_>) -> PyResult<()> {
-        run(py, |_| Ok(self.0.name_nodes()))
+        always(py, || self.0.name_nodes())
     }
 
     fn made_up_names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        run(py, |_| Ok(self.0.made_up_names()))
+        always(py, || self.0.made_up_names())
     }
 
     fn forget_names(&mut self, py: Python<'_>, names: Vec<String>) -> PyResult<()> {
-        run(py, |_| Ok(self.0.forget_names(&names)))
+        always(py, || self.0.forget_names(&names))
     }
 
     fn names(&self, py: Python<'_>, nodes: Input<u32>) -> PyResult<Vec<String>> {
@@ -119,8 +130,8 @@ impl OnnxFile {
         run(py, |_| self.0.names(&nodes))
     }
 
-    fn forms(&self, py: Python<'_>) -> PyResult<Vec<(Vec<u8>, Vec<String>, usize)>> {
-        run(py, |_| Ok(self.0.forms().into_iter().map(|f| (f.node, f.names, f.count)).collect()))
+    fn forms(&self, py: Python<'_>) -> PyResult<Vec<Form>> {
+        always(py, || self.0.forms().into_iter().map(|f| (f.node, f.names, f.count)).collect())
     }
 
     fn sort(&mut self, py: Python<'_>) -> PyResult<()> {
@@ -128,16 +139,16 @@ impl OnnxFile {
     }
 
     fn without_weights(&self, py: Python<'_>, prefix: &str) -> PyResult<(Self, Vec<Slice>)> {
-        let (hollow, weights) = run(py, |_| Ok(self.0.without_weights(prefix)))?;
+        let (hollow, weights) = always(py, || self.0.without_weights(prefix))?;
         Ok((Self(hollow), weights.into_iter().map(Slice).collect()))
     }
 
     fn unlike_tensors(&mut self, py: Python<'_>) -> PyResult<Vec<Described>> {
-        run(py, |_| Ok(described(self.0.unlike_tensors())))
+        always(py, || described(self.0.unlike_tensors()))
     }
 
     fn external_tensors(&mut self, py: Python<'_>) -> PyResult<Vec<Described>> {
-        run(py, |_| Ok(described(self.0.external_tensors())))
+        always(py, || described(self.0.external_tensors()))
     }
 
     fn replace_external_tensors(
@@ -145,7 +156,7 @@ impl OnnxFile {
         py: Python<'_>,
         others: Vec<Option<Vec<u8>>>,
     ) -> PyResult<()> {
-        run(py, |_| Ok(self.0.replace_external_tensors(others)))
+        always(py, || self.0.replace_external_tensors(others))
     }
 
     fn outline(
@@ -163,12 +174,12 @@ impl OnnxFile {
     }
 
     fn encode<'py>(&self, py: Python<'py>) -> PyResult<Encoded<'py>> {
-        joined(py, &run(py, |_| Ok(self.0.encode()))?)
+        joined(py, &always(py, || self.0.encode())?)
     }
 
     /// The encoded file, without a copy of its weights.
     fn pieces(&self, py: Python<'_>) -> PyResult<(usize, Vec<Slice>)> {
-        let rope = run(py, |_| Ok(self.0.encode()))?;
+        let rope = always(py, || self.0.encode())?;
         Ok((rope.size(), rope.into_pieces().map(Slice).collect()))
     }
 }
@@ -185,7 +196,7 @@ impl Signatures {
     fn of(py: Python<'_>, file: Py<OnnxFile>, marks: Vec<String>) -> PyResult<Option<Self>> {
         let found = {
             let model = &file.try_borrow(py)?.0;
-            run(py, |_| Ok(onnx::Signatures::new(model, marks)))?
+            always(py, || onnx::Signatures::new(model, marks))?
         };
         Ok(found.map(|found| Self { found, file }))
     }
@@ -207,12 +218,16 @@ impl Signatures {
         run(py, |_| self.found.sample(model, &nodes)).map(OnnxFile)
     }
 
-    /// The first node of each signature, each node's signature, and the edges.
-    fn table<'py>(&self, py: Python<'py>) -> PyResult<[Numbers<'py>; 4]> {
+    /// Each node's signature, and the edges.
+    fn table<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Numbers<'py>, Numbers<'py>, Numbers<'py>, Numbers<'py>)> {
         let model = &self.file.try_borrow(py)?.0;
-        let (sources, targets) = run(py, |_| onnx::Signatures::edges(model))?;
-        let (firsts, of_node) = (self.found.firsts.clone(), self.found.of_node.clone());
-        Ok([firsts, of_node, sources, targets].map(|numbers| numbers.into_pyarray(py)))
+        let (sources, targets, values) = run(py, |_| onnx::Signatures::edges(model))?;
+        Ok([self.found.of_node.clone(), sources, targets, values]
+            .map(|numbers| numbers.into_pyarray(py))
+            .into())
     }
 }
 
@@ -237,7 +252,7 @@ fn check_encoding(
     let schema = onnx::Schema(
         schema.into_iter().map(|fields| fields.into_iter().map(field).collect()).collect(),
     );
-    Ok(match run(py, |_| Ok(schema.check(content)))? {
+    Ok(match always(py, || schema.check(content))? {
         Encoding::Usual => "usual",
         Encoding::Odd => "odd",
         Encoding::Corrupt => "corrupt",
