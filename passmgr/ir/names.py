@@ -6,7 +6,7 @@ from itertools import chain
 import onnx_ir as ir
 
 from passmgr.ir import slots
-from passmgr.ir.structure import all_graphs, bodies
+from passmgr.ir.structure import all_graphs, bodies, graphs_and_nodes
 
 
 class Namer:
@@ -85,6 +85,13 @@ def make_value_names_unique(root: ir.Graph) -> bool:
     return Namer().claim(value for graph in all_graphs(root) for value in defined_values(graph))
 
 
+def have_own_names(graphs: Iterable[ir.Graph], nodes: Iterable[ir.Node]) -> bool:
+    """Tell whether each value of these graphs, whose nodes are those, has a name of its own."""
+    given = {v for graph in graphs for v in (*graph.inputs, *graph.initializers.data.values())}
+    names = [*map(slots.name, chain(given, chain.from_iterable(map(slots.outputs, nodes))))]
+    return all(names) and len(set(names)) == len(names)
+
+
 def repair_value_names(root: ir.Graph) -> bool:
     """Rename the values that would be taken for others once the graph is written by name.
 
@@ -94,10 +101,10 @@ def repair_value_names(root: ir.Graph) -> bool:
     Returns:
         Whether any value was renamed.
     """
-    values = [value for graph in all_graphs(root) for value in defined_values(graph)]
-    names = set(map(slots.name, values))
-    if len(names) == len(values) and all(names):
+    graphs, nodes = graphs_and_nodes(root)
+    if have_own_names(graphs, nodes):
         return False
+    names = {value.name for graph in graphs for value in defined_values(graph)}
     namer = Namer(names)
 
     def rename(value: ir.Value) -> None:

@@ -1,10 +1,13 @@
 """Facts that are remembered or kept up to date, against those worked out afresh for each node."""
 
+import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from hypothesis import given, settings, strategies as st
 
 from passmgr import Pass, PassManager
+from passmgr.ir.analysis.attributes import tensor_key
 from passmgr.ir.analysis.shapes import Memo, Shapes, shapes
 from passmgr.ir.reading import read_model
 from passmgr.testing import models
@@ -24,7 +27,6 @@ class Forgetful(dict):
 def unaided(model):
     memo = Memo()
     memo.results, memo.constants = Forgetful(), Forgetful()
-    memo.constants.setdefault = lambda key, fact: fact
     return Shapes.of(model, memo)
 
 
@@ -112,3 +114,18 @@ def test_an_attribute_that_is_edited_in_place_is_seen():
     assert Shapes.of(model, memo)[result].shape == (1, 6)
     model.graph[0].attributes.add(ir.AttrInt64("axis", 2))
     assert Shapes.of(model, memo)[result].shape == (6, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "int32", "int8", "uint8", "bool"])
+@pytest.mark.parametrize("numbers", [[], [1], [0, -0.0, 100], [np.nan, -np.inf, 1e-45]])
+def test_a_constant_has_one_key_and_one_fact_however_it_is_stored(dtype, numbers):
+    with np.errstate(all="ignore"):
+        array = np.array(numbers, np.float64).astype(dtype)
+    raw = onnx.numpy_helper.from_array(array)
+    listed = onnx.helper.make_tensor("", raw.data_type, array.shape, array.tolist())
+    tensors = [ir.Tensor(array), *map(ir.serde.deserialize_tensor, (raw, listed))]
+    assert len(set(map(tensor_key, tensors))) == 1
+    for tensor in tensors:
+        value = ir.Value(name="c", const_value=tensor)
+        content = Shapes(ir.Graph([], [], nodes=[], initializers=[value]))[value].content
+        assert (content.dtype, content.tobytes()) == (array.dtype, array.tobytes())

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from passmgr.ir import slots
@@ -16,6 +17,12 @@ _Type = ir.AttributeType
 _PLAIN = frozenset((_Type.INT, _Type.INTS, _Type.STRING, _Type.STRINGS))
 _MOST_ELEMENTS_IN_KEY = 1024
 _AS_STORED = frozenset(map(np.dtype, ("<i8", "<f4")))
+_FIELDS = {
+    ir.DataType.FLOAT: ("float_data", "f"),
+    ir.DataType.INT64: ("int64_data", "q"),
+    ir.DataType.INT8: ("int32_data", "b"),
+    ir.DataType.UINT8: ("int32_data", "B"),
+}
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -35,13 +42,13 @@ def tensor_key(tensor: ir.TensorProtocol) -> Hashable:
     return tensor.dtype, tensor.shape.dims, tensor.tobytes() if is_small else digest(tensor)
 
 
-def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> Hashable | None:
+def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> tuple[int, Any, bytes] | None:
     """Return the `tensor_key` of at most so many numbers that are at hand, or else None."""
     if type(tensor) is ir.TensorProtoTensor:  # its own members build new objects on each use
         proto = tensor.raw
         dtype, dims = proto.data_type, tuple(proto.dims[:])
         if math.prod(dims) <= most and dtype != ir.DataType.STRING:
-            return dtype, dims, proto.raw_data or tensor.tobytes()
+            return dtype, dims, proto.raw_data or _packed(proto) or tensor.tobytes()
     elif not is_lazy(tensor):
         dtype, dims = tensor.dtype, tensor.shape.dims
         if math.prod(dims) <= most and dtype != ir.DataType.STRING:
@@ -49,6 +56,18 @@ def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> Hashable | None:
             is_plain = type(array) is np.ndarray and array.dtype in _AS_STORED
             return dtype, dims, (array if is_plain else tensor).tobytes()  # type: ignore[union-attr]
     return None
+
+
+def _packed(proto: onnx.TensorProto) -> bytes:
+    """Return the bytes of the usual scales and zero points, which are stored as numbers."""
+    field, code = _FIELDS.get(proto.data_type, ("", ""))
+    numbers = getattr(proto, field)[:] if field else ()
+    if any(number != number for number in numbers):  # a NaN may lose its bits as a double
+        return b""
+    try:
+        return struct.pack(f"<{len(numbers)}{code}", *numbers)
+    except struct.error:
+        return b""
 
 
 def attributes_key(node: ir.Node) -> Hashable | None:

@@ -30,6 +30,7 @@ from passmgr.ir.structure import all_graphs, constant_of, is_constant_node
 
 _LONGEST_LIST = 16
 _INT64 = ir.DataType.INT64
+_NATIVE = {dtype for dtype in ir.DataType if dtype and const_eval.is_native(dtype.numpy())}
 _LOCKS = (
     keys.ENGINE,
     keys.COMPOSITE_ENGINE,
@@ -245,8 +246,15 @@ class Shapes:
     def _of_constant(self, tensor: ir.TensorProtocol) -> Fact:
         key, known = small_tensor_key(tensor, MAX_CONTENT), self._memo.constants
         if key is None:
-            return _of_tensor(tensor)
-        return known.get(key) or known.setdefault(key, _of_tensor(tensor))
+            shape: Any = tensor.shape.dims
+            is_followed = math.prod(shape) <= MAX_CONTENT and tensor.dtype in _NATIVE
+            return Fact(tensor.dtype, shape, tensor.numpy() if is_followed else None)
+        if (fact := known.get(key)) is None:
+            dtype, shape, content = ir.DataType(key[0]), key[1], None
+            if dtype in _NATIVE:
+                content = np.frombuffer(key[2], dtype.numpy()).reshape(shape)
+            fact = known[key] = Fact(dtype, shape, content)
+        return fact
 
     def _derive(self, node: ir.Node, inputs: Sequence[Fact]) -> None:
         domain, op_type, reads, outputs, attributes, marks = slots.parts(node)
@@ -406,13 +414,6 @@ def _needs(node: ir.Node) -> list[ir.Value]:
         for branch in node.attributes.values():
             values.extend(branch.value.outputs)
     return values
-
-
-def _of_tensor(tensor: ir.TensorProtocol) -> Fact:
-    shape: Any = tensor.shape.dims
-    if math.prod(shape) > MAX_CONTENT or not const_eval.is_native(tensor.dtype.numpy()):
-        return Fact(tensor.dtype, shape)
-    return Fact(tensor.dtype, shape, tensor.numpy())
 
 
 def _content(node: ir.Node, inputs: Sequence[Fact], dims: Sequence[Dim]) -> Array | None:

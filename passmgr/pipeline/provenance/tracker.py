@@ -9,7 +9,7 @@ from operator import ne
 import onnx_ir as ir
 
 from passmgr.ir import catalogue, keys, slots
-from passmgr.ir.names import name_nodes, name_results, repair_value_names
+from passmgr.ir.names import have_own_names, name_nodes, name_results, repair_value_names
 from passmgr.ir.provenance import origins
 from passmgr.ir.structure import all_nodes, bodies, sort_if_needed
 from passmgr.ir.writing import collector_paused
@@ -57,7 +57,7 @@ class ProvenanceTracker:
         diff.find_successors()
         if diff.added and len(new.graphs) > 1:
             name_results(new.graphs, diff.added)
-        if is_foreign:
+        if is_foreign and not have_own_names(new.graphs, new.nodes):
             repair_value_names(self._model.graph)
         successors = _Origins(diff).update()
         # A required pass speaks for the user, who may overrule what the model says.
