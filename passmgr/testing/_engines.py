@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from passmgr.cleanup import temporary_folder
@@ -20,7 +21,6 @@ from passmgr.errors import OptionError, OutOfRange, PassmgrError, listing, sugge
 from passmgr.graphs import partition
 from passmgr.ir.analysis.dag import node_dag
 from passmgr.ir.copying import extract
-from passmgr.ir.fingerprint import fingerprint
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.check import coarsest_of, tolerance_of
 from passmgr.ir.reference.difference import arrays_in, mismatch
@@ -43,6 +43,7 @@ from passmgr.protocols.target import Target, installed_target
 from passmgr.testing import _engine_cases
 from passmgr.testing._builder import Style
 from passmgr.testing._claims import probe, probed_operators, type_of
+from passmgr.testing._diffs import model_difference
 from passmgr.testing._generating import (
     CONTROL_FLOW,
     Generator,
@@ -61,6 +62,7 @@ from passmgr.testing._samples import (
     shown_values,
     tolerance_for,
 )
+from passmgr.testing._shelf import lent
 from passmgr.testing._shrinking import shrunk
 from passmgr.testing._soundness import hangs_on_rounding
 from passmgr.testing._sweep import Sweep
@@ -272,7 +274,7 @@ class _Suite:
     def run(self, cases: Mapping[str, Iterable[Sample]]) -> None:
         """Compile all, then load all, then run all: state shared between partitions shows."""
         with self._case("unknown operator"):
-            self._support(read_model(parse_model(_STRANGER)))
+            self._support(parse_model(_STRANGER))
         parts: dict[str, list[_CompiledCase]] = {}
         for name, variants in cases.items():
             with self._case(name):
@@ -348,10 +350,16 @@ class _Suite:
 
     def _try_each(self, name: str, samples: Iterable[Sample]) -> None:
         """Try generated models until one fails, and cut that one down."""
-        for sample in samples:
-            if name not in self.faults and (fault := self._try(name, sample)):
-                fault = self._try(name, shrunk(sample, lambda s: self._try(name, s))) or fault
-                self.faults[name] = fault
+        for sample in () if name in self.faults else samples:
+            if first := self._try(name, sample):
+                break
+        else:
+            return
+
+        def alike(part: Sample) -> _EngineFault | None:
+            return fault if type(fault := self._try(name, part)) is type(first) else None
+
+        self.faults[name] = alike(shrunk(sample, alike)) or first
 
     def _try(self, name: str, sample: Sample) -> _EngineFault | None:
         parts: list[_CompiledCase] = []
@@ -388,16 +396,18 @@ class _Suite:
         except _EngineFault as fault:
             self.faults[name] = _shown_with(fault, self._taken.get(name))
 
-    def _support(self, model: ir.Model) -> Mapping[ir.Node, Verdict]:
-        nodes, before = set(all_nodes(model.graph)), fingerprint(model)
-        with _calling("support"):
+    def _support(self, proto: onnx.ModelProto) -> tuple[ir.Model, Mapping[ir.Node, Verdict]]:
+        with lent(proto, read_model) as loan, _calling("support"):
+            model = loan.model
             verdicts, again = self._target.support(model), self._target.support(model)
         if not isinstance(verdicts, Mapping):
             raise _EngineFault(
                 f"support returned a {type(verdicts).__name__}, not verdicts by node."
             )
-        if fingerprint(model) != before:
-            raise _EngineFault("support changed the model.")
+        if loan.is_changed:
+            change = model_difference(to_proto(read_model(proto)), to_proto(model))
+            raise _EngineFault("support changed the model.", change)
+        nodes = set(all_nodes(model.graph))
         for node, verdict in verdicts.items():
             if node not in nodes:
                 raise _EngineFault(
@@ -411,15 +421,14 @@ class _Suite:
                 raise _EngineFault(f"support refused {op_name(node)} without a reason.")
         if dict(verdicts) != dict(again):
             raise _EngineFault("support gave other verdicts when asked again.")
-        return verdicts
+        return model, verdicts
 
     def _compile_case(self, name: str, variants: Iterable[Sample]) -> list[_CompiledCase]:
         """Compile what the engine takes, at the opset where that is the most."""
         best: tuple[list[bool], ir.Model, Sample] | None = None
         reason = ""
         for sample in variants:
-            model = read_model(sample.model)
-            verdicts = self._support(model)
+            model, verdicts = self._support(sample.model)
             reason = reason or next((v.reason for v in verdicts.values() if not v), "")
             taken = [_takes(node, verdicts) for node in node_dag(model.graph).nodes]
             if best is None or sum(taken) > sum(best[0]):

@@ -15,7 +15,7 @@ from passmgr.errors import OptionError, suggest
 from passmgr.ir.analysis.effects import RANDOM_OPS
 from passmgr.ir.custom.operator import all_declared, operators_in
 from passmgr.ir.ort import RuntimeRefusal, newest_opset
-from passmgr.ir.protos import graphs_of, nested_graphs, node_bodies, schema_of
+from passmgr.ir.protos import graphs_of, node_bodies, schema_of
 from passmgr.ir.reference.strict import strict_runs
 from passmgr.protocols.isolation.calls import Crash
 from passmgr.testing import _layers  # noqa: F401  (it adds its recipes)
@@ -24,7 +24,7 @@ from passmgr.testing._builder import Builder, Rejected, Scope, Style, Value
 from passmgr.testing._drafts import Draft
 from passmgr.testing._idioms import FAVOURED, IDIOMS, LEADS
 from passmgr.testing._recipes import RECIPES, from_schema
-from passmgr.testing._samples import Sample
+from passmgr.testing._samples import Sample, names_read
 from passmgr.testing._worker import in_child
 
 GENOME_BYTES = 16
@@ -306,8 +306,7 @@ def _results(b: Builder, nodes: Sequence[onnx.NodeProto]) -> list[Value]:
 
 def finished(b: Builder, shown: Sequence[Value] = (), dead: Sequence[Value] = ()) -> Sample | None:
     """Return the model with the inputs that it runs on, or None if it is refused as a whole."""
-    inner = [node for graph in nested_graphs(b.scope.nodes) for node in graph.node]
-    read = {name for node in (*b.scope.nodes, *inner) for name in node.input}
+    read = names_read(b.scope.nodes)
     ends = [value for value in _results(b, b.scope.nodes) if value.name not in read]
     if not ends:
         return None

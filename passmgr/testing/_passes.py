@@ -1,7 +1,9 @@
 """Checking that a pass keeps its contract, on one model or on many."""
 
 import copy
+import functools
 import itertools
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,6 @@ import onnx_ir as ir
 
 from passmgr.engines.registry import EngineSource, resolve_engines
 from passmgr.errors import EngineError, ModelError, PipelineError
-from passmgr.ir.fingerprint import fingerprint
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.difference import mismatch
 from passmgr.ir.reference.strict import Feeds, false_declaration
@@ -31,6 +32,7 @@ from passmgr.testing._samples import (
     shown_values,
     tolerance_for,
 )
+from passmgr.testing._shelf import lent
 from passmgr.testing._shrinking import shrunk
 from passmgr.testing._worker import in_child, reference_runs
 
@@ -144,7 +146,8 @@ class PassCheck:
             try:
                 changes.append(self.run(sample)[1])
             except CheckFailed as failure:
-                simplest = self._failure(shrunk(sample, self._failure)) or failure
+                alike = functools.partial(self._failure_like, failure)
+                simplest = alike(shrunk(sample, alike)) or failure
                 raise simplest.with_traceback(None) from simplest.__cause__
             return changes[-1]
 
@@ -163,21 +166,21 @@ class PassCheck:
                 "looks for, with models(pattern=...)."
             )
 
-    def _failure(self, sample: Sample) -> CheckFailed | None:
+    def _failure_like(self, first: CheckFailed, sample: Sample) -> CheckFailed | None:
         try:
             self.run(sample)
         except CheckFailed as failure:
-            return failure
+            return failure if _gist(failure) == _gist(first) else None
         return None
 
     def _touches(self, sample: Sample) -> bool:
         """Tell quickly whether the pass does anything to a model."""
-        model = self._load(sample)
-        before = fingerprint(model)
         try:
-            return self._apply(model) or fingerprint(model) != before
+            with lent(sample.model, _read_raw if self.raw else _read) as loan:
+                says_so = self._apply(loan.model)
         except _PassFault:
             return True
+        return says_so or loan.is_changed
 
     def _check(
         self, sample: Sample, runs: Sequence[tuple[Feeds, Feeds]]
@@ -211,9 +214,7 @@ class PassCheck:
         return repr(str(self.manager))
 
     def _load(self, sample: Sample) -> ir.Model:
-        model = ir.from_proto(copy.deepcopy(sample.model)) if self.raw else read_model(sample.model)
-        PassManager().run(model)
-        return model
+        return (_read_raw if self.raw else _read)(sample.model)
 
     def _apply(self, model: ir.Model, *instruments: Instrument, when: str = "") -> bool:
         with warnings.catch_warnings():
@@ -252,6 +253,25 @@ class PassCheck:
             if fault := mismatch(outputs, expected, tolerance):
                 return f"{fault}. The inputs:\n{shown_values(feeds)}"
         return ""
+
+
+def _gist(failure: CheckFailed) -> list[str]:
+    """Return the first words of a failure that are no names, which tell its kind."""
+    return re.findall(r"[A-Za-z]+", re.sub(r"'[^']*'", "", str(failure)))[:3]
+
+
+def _read(model: onnx.ModelProto) -> ir.Model:
+    return _tracked(read_model(model))
+
+
+def _read_raw(model: onnx.ModelProto) -> ir.Model:
+    return _tracked(ir.from_proto(copy.deepcopy(model)))
+
+
+def _tracked(model: ir.Model) -> ir.Model:
+    """Let a manager make the changes that it makes to any model, such as naming its nodes."""
+    PassManager().run(model)
+    return model
 
 
 def _running_fault(

@@ -139,6 +139,7 @@ def _bit_cast(d: Draft) -> list[Any]:
 def _dropout(d: Draft) -> list[Any]:
     x = d.data()
     if d.b.opset < 12:
+        d.results = 1  # there, ONNX Runtime's mask is false for what is kept
         return [x]
     is_training = d.has("seed") and d.b.wishes is not None
     d.draw("ratio", [np.array(0.25, d.dtype(1))])
@@ -162,7 +163,7 @@ def _constant(d: Draft) -> list[Any]:
         "value_string": "a",
         "value_strings": ["a", "b"],
     }
-    name = d.variant("content", *(name for name in contents if name in d.attributes))
+    name = d.b.decide("content", [name for name in contents if name in d.attributes])
     d.fix(**dict.fromkeys(d.attributes) | {name: contents[name]})
     return []
 

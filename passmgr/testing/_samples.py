@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from passmgr.errors import ModelError, PassmgrError
 from passmgr.ir.analysis.const_eval import Array
-from passmgr.ir.protos import nodes_of
+from passmgr.ir.protos import nested_graphs, nodes_of
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.check import coarsest_of, tolerance_of
 from passmgr.ir.reference.difference import arrays_in
@@ -149,6 +149,12 @@ def _overrides(inputs: Sequence[ir.Value]) -> dict[str, Array]:
             other = ~default if default.dtype == bool else default + 1
             changed[value.name or ""] = np.array(other, default.dtype)
     return changed
+
+
+def names_read(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """Return what the nodes read, also inside their bodies."""
+    inner = [node for graph in nested_graphs(nodes) for node in graph.node]
+    return {name for node in (*nodes, *inner) for name in node.input}
 
 
 def every_value(sample: Sample) -> list[Feeds]:

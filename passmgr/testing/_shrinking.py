@@ -8,10 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from passmgr.errors import PassmgrError
-from passmgr.ir.protos import nested_graphs
 from passmgr.ir.reference.strict import Feeds
 from passmgr.testing._builder import NUMPY_TYPES
-from passmgr.testing._samples import Sample, every_value, expected_runs
+from passmgr.testing._samples import Sample, every_value, expected_runs, names_read
 
 _INVALID = (PassmgrError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -56,11 +55,10 @@ def _without(
     model = copy.deepcopy(sample.model)
     graph = model.graph
     gone = graph.node.pop(place)
-    bodies = (graph, *nested_graphs(graph.node))
-    read = {name for body in bodies for node in body.node for name in node.input}
+    read, freed = names_read(graph.node), names_read([gone])
     made = [name for node in graph.node for name in node.output if name]
     fed = [name for name in gone.output if name and name in read]
-    shown = [name for name in made if name not in read and name in gone.input]
+    shown = [name for name in made if name not in read and name in freed]
     arrays = {name: [run.get(name) for run in values] for name in (*fed, *shown)}
     if not all(_is_plain(array) for each in arrays.values() for array in each):
         return None

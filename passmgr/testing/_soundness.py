@@ -22,10 +22,8 @@ _MOST_ELEMENTS = 1024
 _LARGEST_SIZE = 24
 SIZED = {"ConstantOfShape": 0, "Expand": 1, "OneHot": 1, "Pad": 1, "Range": 0, "Tile": 1}
 """The input of each that is a size, which must be small lest the node exhaust the memory."""
-_NOT_EMPTY = frozenset(
-    """Einsum DFT STFT""".split()  # noqa: SIM905
-)
-"""On an empty operand these end the process, or return memory that they never wrote."""
+_NOT_EMPTY = ("DFT", "Einsum")
+"""On an empty operand these may end the process."""
 
 
 def is_safe(node: onnx.NodeProto, reads: Sequence[Array | None]) -> bool:

@@ -32,7 +32,7 @@ from passmgr.testing._samples import Sample
 from passmgr.testing._worker import in_child
 
 Part = Literal["plain", "attributes", "forms"]
-"""The plainest node; its attributes and optional operands; its types, shapes and versions."""
+"""The plainest node; its attributes, optional operands and versions; its types and shapes."""
 PATTERN = ""
 """In place of an operator, the generator's pattern."""
 _TRIES = 6
@@ -95,21 +95,20 @@ def _guarded_trial(*arguments: Any) -> _Trial:
 def _cases(attempt: _Attempt, op: str, opsets: Sequence[int], part: Part) -> list[Sample]:
     found: list[Sample | None] = []
     covered: set[tuple[str, object]] = set()
-    for opset in _versions(op, opsets):
-        plain = _best(attempt, opset, {})
-        if plain.sample is None:
-            continue
+    starts = ((opset, _best(attempt, opset, {})) for opset in _versions(op, opsets))
+    for number, (opset, plain) in enumerate(each for each in starts if each[1].sample):
         if part == "plain":
-            return [plain.sample]
+            found.append(plain.sample)
+            break
         if part == "attributes":
+            found += [plain.sample] * bool(number)
             found += _each_option(attempt, opset, [({}, plain)], covered, settings=False)
-        elif covered:
-            found += [plain.sample, _best(attempt, opset, {}, first=1).sample]
+        elif number:
+            found.append(_best(attempt, opset, {}, first=1).sample)
         else:
             full = {name: 1 for name in plain.decided if name.startswith("input ")}
-            starts = [({}, plain), (full, _best(attempt, opset, full))]
-            found += _each_option(attempt, opset, starts, covered, settings=True)
-            covered.add(("version", opset))
+            both = [({}, plain), (full, _best(attempt, opset, full))]
+            found += _each_option(attempt, opset, both, covered, settings=True)
     return list({_key(sample): sample for sample in found if sample}.values())
 
 
