@@ -157,7 +157,7 @@ class FormChooser:
         if isinstance(operand, np.ndarray):
             return operand.dtype, operand.shape, operand.tobytes()
         (dtype, dims, _), tensor = self._editor.shapes[operand], self._editor.tensor(operand)
-        sizes = dims and tuple(dim if isinstance(dim, int) else None for dim in dims)
+        sizes = None if dims is None else tuple(d if isinstance(d, int) else None for d in dims)
         return dtype, sizes, tensor is not None and (holds_weight(tensor) or tensor_key(tensor))
 
     def _probe(self, form: Form) -> ir.Model:

@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from itertools import chain, filterfalse
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -269,4 +270,5 @@ class RewritePass(Pass):
 
 def size_in_bytes(tensor: ir.TensorProtocol) -> int:
     """Return the dense size, counting a string as eight bytes, without reading the data."""
-    return bytes_of(tensor.dtype, math.prod(tensor.shape.dims))
+    dims: Any = tensor.shape.dims
+    return bytes_of(tensor.dtype, math.prod(dims))

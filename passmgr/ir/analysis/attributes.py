@@ -17,7 +17,7 @@ _Type = ir.AttributeType
 _PLAIN = frozenset((_Type.INT, _Type.INTS, _Type.STRING, _Type.STRINGS))
 _MOST_ELEMENTS_IN_KEY = 1024
 _AS_STORED = frozenset(map(np.dtype, ("<i8", "<f4")))
-_FIELDS = {
+_FIELDS: dict[int, tuple[str, str]] = {
     ir.DataType.FLOAT: ("float_data", "f"),
     ir.DataType.INT64: ("int64_data", "q"),
     ir.DataType.INT8: ("int32_data", "b"),
@@ -44,6 +44,7 @@ def tensor_key(tensor: ir.TensorProtocol) -> Hashable:
 
 def small_tensor_key(tensor: ir.TensorProtocol, most: int) -> tuple[int, Any, bytes] | None:
     """Return the `tensor_key` of at most so many numbers that are at hand, or else None."""
+    dims: Any
     if type(tensor) is ir.TensorProtoTensor:  # its own members build new objects on each use
         proto = tensor.raw
         dtype, dims = proto.data_type, tuple(proto.dims[:])

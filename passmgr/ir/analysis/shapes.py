@@ -74,10 +74,11 @@ class Memo:
 
     def interned(self, fact: Fact) -> Fact:
         """Return the one object for all equal facts, whose `id` then stands for them."""
-        content, key = fact.content, fact
+        content = fact.content
+        key: Any = fact
         if content is not None:
             elements = tuple(content.flat) if content.dtype == object else content.tobytes()
-            key = (fact.dtype, fact.shape, content.dtype, content.shape, elements)  # type: ignore[assignment]
+            key = (fact.dtype, fact.shape, content.dtype, content.shape, elements)
         return self._facts.setdefault(key, fact)
 
 
@@ -86,8 +87,8 @@ class Shapes:
 
     Facts are derived on first use, so values added since are covered too, and each stays true
     under any rewrite that keeps what its value computes. A new analysis may know more, though,
-    until `refresh` is told of the rewrite. O(V + E) in all.
-    Equal facts are one object, so the `id` of one that it gave stands for that fact.
+    until `refresh` is told of the rewrite. Equal facts are one object, so the `id` of one that it
+    gave stands for that fact. O(V + E) in all.
     """
 
     def __init__(
