@@ -53,8 +53,8 @@ class EngineFlags(OptionFlags):
         list[str] | None,
         flag(
             "--engine NAME|FILE",
-            "One of `passmgr list engines`, with any {options}, or a TOML file that describes one. "
-            "Repeat by priority. Default: ascend-sim, a simulated NPU, then cpu.",
+            "One of `passmgr list engines`, as in qnn or openvino{device=GPU}, or a TOML file that "
+            "describes one. Repeat by priority. Default: ascend-sim, a simulated NPU, then cpu.",
         ),
     ] = None
     host_ops: Annotated[
