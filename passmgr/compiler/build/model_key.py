@@ -38,7 +38,7 @@ _ABOUT_THE_CACHE = (
     *("compile_cache_megabytes", "jobs"),
 )
 _LOCATION = onnx.StringStringEntryProto(key="location", value="").SerializeToString()[:-1]
-_CHUNK = 2**22
+_CHUNK = 2**20
 _OVERLAP = 2**14
 """More than a location can take."""
 _DEEPEST = 32
