@@ -1,11 +1,14 @@
-"""`passmgr partition` on large ONNX files, against onnx-ir's own load and save."""
+"""`passmgr partition` on large ONNX files, against onnx.load, infer_shapes and save."""
 
+import filecmp
+import multiprocessing
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +17,8 @@ from common import Report, duration
 
 WIDTH = 4
 WINDOW = 50
-MOST_NODES_FOR_PEER = 100_000
-LOAD_AND_SAVE = "import sys, onnx_ir as ir; ir.save(ir.load(sys.argv[1]), sys.argv[2])"
+PEER = """import sys, onnx
+onnx.save(onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1])), sys.argv[2])"""
 
 Fill = Callable[[onnx.GraphProto, int], None]
 
@@ -45,6 +48,35 @@ def alternating(graph: onnx.GraphProto, size: int) -> None:
         graph.node.add(op_type=op, input=[f"value_{number}"], output=[f"value_{number + 1}"])
 
 
+def layers(graph: onnx.GraphProto, size: int) -> None:
+    """Add layers as an exporter writes them: weights of their own, Constant nodes, long names."""
+    square = np.eye(WIDTH, dtype=np.float32)
+    shape = onnx.numpy_helper.from_array(np.array([-1, WIDTH]))
+    for first in range(0, size, 10):
+        scope, x = f"/model/layers.{first // 10}", f"value_{first}"
+        for name in ("query", "out"):
+            graph.initializer.append(onnx.numpy_helper.from_array(square, f"{scope}/{name}"))
+        steps = [
+            ("MatMul", x, "query"),
+            ("Transpose", 0),
+            ("MatMul", 1, x),
+            ("Softmax", 2),
+            ("MatMul", x, 3),
+            ("Constant",),
+            ("Reshape", 4, 5),
+            ("MatMul", 6, "out"),
+            ("Tanh", 7),
+            ("Add", x, 8),
+        ]
+        for number, (op, *reads) in enumerate(steps):
+            inputs = [x if read == x else f"{scope}/{read}" for read in reads]
+            result = f"value_{first + 10}" if op == "Add" else f"{scope}/{number}"
+            node = graph.node.add(op_type=op, name=f"{scope}/{op}_{number}", input=inputs)
+            node.output.append(result)
+            if op == "Constant":
+                node.attribute.add(name="value", type=onnx.AttributeProto.TENSOR, t=shape)
+
+
 def write_model(path: Path, fill: Fill, size: int) -> None:
     model = onnx.ModelProto(ir_version=10, graph=onnx.GraphProto(name="large"))
     model.opset_import.add(domain="", version=18)
@@ -54,47 +86,44 @@ def write_model(path: Path, fill: Fill, size: int) -> None:
     onnx.save(model, path)
 
 
-def measure(*arguments: object) -> tuple[float, int]:
-    """Run Python in a new process, and return its CPU seconds and its peak memory in MB."""
+def measure(*arguments: object) -> tuple[float, int, bytes]:
+    """Run Python in a new process. Return its CPU seconds, its peak memory in MB and its output."""
     command = [sys.executable, *map(str, arguments)]
-    with tempfile.TemporaryFile() as printed:
-        process = subprocess.Popen(command, stdout=printed, stderr=printed)
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, stdout=printed, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
+        printed.seek(0)
+        errors.seek(0)
         if process.returncode:
-            printed.seek(0)
-            raise SystemExit(f"{command} failed:\n{printed.read().decode()}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+            raise SystemExit(f"{command} failed:\n{errors.read().decode()}")
+        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024, printed.read()
 
 
-def rows(folder: Path) -> Iterator[list[object]]:
+def row(folder: Path, fill: Fill, size: int) -> list[object]:
     source, out = folder / "model.onnx", folder / "out.onnx"
-    command = ["-m", "passmgr", "partition", source, "-o", out, "--host-op=Softmax"]
-    cases = [(alternating, 100_000, 1), (mixed, 10_000, 2), (mixed, 100_000, 2), (mixed, 10**6, 1)]
-    for fill, size, rounds in cases:
-        write_model(source, fill, size)
-        peer, ours = [], []
-        for _ in range(rounds):
-            if size <= MOST_NODES_FOR_PEER:
-                peer.append(measure("-c", LOAD_AND_SAVE, source, out)[0])
-            ours.append(measure(*command))
-        time, memory = min(ours)
-        yield [
-            fill.__name__,
-            size,
-            len(onnx.load(out).functions),
-            duration(time),
-            *([duration(min(peer)), f"{time / min(peer):.2f}"] if peer else ["not run", ""]),
-            duration(time / size),
-            f"{memory:,} MB",
-        ]
+    # A child's peak memory starts at its parent's, so the model is made in another process.
+    maker = multiprocessing.Process(target=write_model, args=(source, fill, size))
+    maker.start()
+    maker.join()
+    peer, peer_memory, _ = measure("-c", PEER, source, out)
+    command = ["partition", source, "-o", out, "--host-op=Softmax"]
+    time, memory, printed = measure("-m", "passmgr", *command)
+    partitions = int(re.search(rb"([\d,]+) partitions?, lower", printed)[1].replace(b",", b""))
+    merging, _, _ = measure("-m", "passmgr", "merge", out, "-o", folder / "merged.onnx")
+    if not filecmp.cmp(source, folder / "merged.onnx", shallow=False):
+        raise SystemExit(f"Merging did not give back the {fill.__name__} model of {size} nodes")
+    times = [duration(time), duration(peer), f"{time / peer:.2f}"]
+    memories = [f"{memory:,} MB", f"{peer_memory:,} MB"]
+    return [fill.__name__, size, partitions, *times, *memories, duration(merging)]
 
 
 def main() -> None:
     report = Report(__doc__)
-    header = ["Graph", "Nodes", "Partitions", "passmgr", "onnx-ir", "Ratio", "Per node", "Memory"]
+    header = ["Graph", "Nodes", "Partitions", "passmgr", "onnx", "Ratio", "Memory", "onnx's"]
+    cases = [(mixed, 10_000), (mixed, 100_000), *((f, 10**6) for f in (mixed, layers, alternating))]
     with tempfile.TemporaryDirectory() as folder:
-        report.table("file", header, rows(Path(folder)))
+        report.table("file", [*header, "merge"], (row(Path(folder), *case) for case in cases))
 
 
 if __name__ == "__main__":

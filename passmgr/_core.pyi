@@ -103,6 +103,7 @@ def check_repeats(dag: Dag, kinds: _Ids, repeats: tuple[_Ids, _Ids, _Ids]) -> No
 
 # ONNX files. rust/onnx describes each call.
 MAX_NESTING: Final[int]
+_Content: TypeAlias = bytes | NDArray[np.uint8]
 _Tensor: TypeAlias = tuple[str, bytes, int | None, bool]
 
 @final
@@ -112,7 +113,7 @@ class Slice:
 @final
 class OnnxFile:
     @staticmethod
-    def open(content: bytes) -> OnnxFile | None: ...
+    def open(content: _Content) -> OnnxFile | None: ...
     @property
     def node_count(self) -> int: ...
     @property
@@ -139,7 +140,7 @@ class OnnxFile:
         self, nodes: _Ids, ends: _Ids, kinds: _Ids, shared: list[tuple[bytes, bytes]]
     ) -> None: ...
     def encode(self) -> bytes: ...
-    def pieces(self) -> tuple[int, list[Slice]]: ...
+    def pieces(self, gaps: dict[str, int]) -> tuple[int, list[Slice | str]]: ...
 
 @final
 class Signatures:
@@ -151,6 +152,6 @@ class Signatures:
     def table(self) -> tuple[_Ids, _Ids, _Ids, _Ids]: ...
 
 def check_encoding(
-    content: bytes, schema: list[list[tuple[int, str, int, bool]]]
+    content: _Content, schema: list[list[tuple[int, str, int, bool]]]
 ) -> Literal["usual", "odd", "corrupt"]: ...
 def is_weight(data_type: int, dims: Sequence[int]) -> bool: ...

@@ -19,6 +19,7 @@ from passmgr.ir.deserialising import deserialise_flat
 from passmgr.ir.functions import inline_functions
 from passmgr.ir.importers import ge, import_model
 from passmgr.ir.io import maps, source
+from passmgr.ir.io.mapped_files import Array
 from passmgr.ir.io.operators import check_operators
 from passmgr.ir.io.streaming import source_file
 from passmgr.ir.io.tensors import Location, held_tensors, holds_weight
@@ -118,12 +119,15 @@ def _open(model: ModelSource, here: Path | None = None) -> tuple[OnnxFile, Weigh
     """Return a file that is ours to change, and the shelf that finds its external data."""
     here = here or Path.cwd() / "model.onnx"
     if isinstance(model, str | os.PathLike):
-        path, content = Path(model).absolute(), b""
+        path = Path(model).absolute()
+        content: bytes | Array = b""
         try:
             content = source.read_bytes(path)
-            return source.parse(content), WeightShelf(lambda location: path)
+            return source.parse(content), WeightShelf(lambda location: path, content=content)
         except ModelError:
-            if (imported := import_model(path, content)) is None:
+            if (
+                imported := import_model(path, content if isinstance(content, bytes) else b"")
+            ) is None:
                 raise
         return _open(imported, path)
     if isinstance(model, onnx.ModelProto):

@@ -12,14 +12,15 @@ import onnx
 import onnx_ir as ir
 
 from passmgr import overwriting
-from passmgr._core import OnnxFile
+from passmgr._core import OnnxFile, Slice
 from passmgr.errors import OutputError, PassmgrWarning
 from passmgr.files import replacing
 from passmgr.ir import control
 from passmgr.ir.io import maps, sparse, tensors
 from passmgr.ir.io.data_file import DataWriter, data_path
+from passmgr.ir.io.mapped_files import Array
 from passmgr.ir.io.source import MAX_FILE_BYTES, file_of_proto
-from passmgr.ir.io.streaming import source_file
+from passmgr.ir.io.streaming import source_file, write_raw
 from passmgr.ir.io.tensors import Location, held_tensors, holds_weight, location_of, referenced
 from passmgr.ir.io.weights import WeightShelf
 from passmgr.ir.names import repair_value_names
@@ -133,17 +134,22 @@ def write_model(
         edit: Moves nodes into functions.
         external_weight: Whether weights go to the data file, wherever they came from.
     """
-    weights = [tensor for _, tensor in held_tensors(model.graph) if holds_weight(tensor)]
-    weights = [tensor for tensor in weights if sparse.stored_form(tensor) is None]
+    held = [each for each in held_tensors(model.graph) if holds_weight(each[1])]
+    weights = [tensor for _, tensor in held if sparse.stored_form(tensor) is None]
     sources = {*source_of(model).data_files, *filter(None, map(source_file, weights))}
     external = {f"#{id(t)}": t for t in _external(weights, external_weight, bool(sources))}
+    # The main graph's other weights go into the file as it is written, and never into a proto.
+    inner = {id(t) for at, t in held if isinstance(at, tuple) or at.graph is not model.graph}
+    raw = (t for t in weights if id(t) not in inner and not isinstance(t, ir.TensorProtoTensor))
+    spliced = {key: tensor for tensor in raw if (key := f"#{id(tensor)}") not in external}
+    keys = external.keys() | spliced.keys()
     with collector_paused(), _as_declared(model) if as_read else nullcontext():
-        proto = to_proto(model, lambda t: Location(k) if (k := f"#{id(t)}") in external else None)
+        proto = to_proto(model, lambda t: Location(k) if (k := f"#{id(t)}") in keys else None)
     if (file := file_of_proto(proto)) is None:
         raise _too_large(path)
     del proto
     file.forget_names(list(source_of(model).made_up_names) if as_read else [])
-    _save(file, path, external, sources, edit)
+    _save(file, path, external, sources, edit, spliced, Slice.read)
 
 
 def write_file(
@@ -156,7 +162,7 @@ def write_file(
     file.forget_names([])
     shelf.held.clear()
     shelf.take_external(file)
-    _save(file, path, shelf.held, shelf.files, edit)
+    _save(file, path, shelf.held, shelf.files, edit, {}, shelf.copy)
 
 
 def _save(
@@ -165,6 +171,8 @@ def _save(
     external: Mapping[str, ir.TensorProtocol],
     sources: Set[Path],
     edit: Callable[[OnnxFile], None] | None,
+    spliced: Mapping[str, ir.TensorProtocol],
+    copy: Callable[[Slice], Array],
 ) -> None:
     if Path(os.path.realpath(path)) in sources:
         raise OutputError(
@@ -183,11 +191,15 @@ def _save(
                 _write_data(file, external, data, beside.name, is_outlined=edit is not None)
         if edit is not None:
             edit(file)
-        size, pieces = file.pieces()
+        size, pieces = file.pieces({key: tensor.nbytes for key, tensor in spliced.items()})
         if size > MAX_FILE_BYTES:
             raise _too_large(path)
         with aside.open("wb") as out:
-            out.writelines(piece.read().data for piece in pieces)
+            for piece in pieces:
+                if isinstance(piece, str):
+                    write_raw(spliced[piece], out)
+                else:
+                    out.write(copy(piece).data)
 
 
 def _too_large(path: str | os.PathLike[str]) -> OutputError:

@@ -14,6 +14,7 @@ from passmgr.ir.io import source
 from passmgr.ir.protos import graphs_of
 from passmgr.ir.reading import open_model, read_model, to_ir
 from passmgr.ir.table import NeedsIr, NodeTable
+from passmgr.ir.writing import write_model
 from passmgr.testing import models
 from tests.support import CASES, DATA, model, saved
 
@@ -128,3 +129,16 @@ def test_a_damaged_model_is_read_or_refused_alike_with_and_without_the_ir(
         assert len(to_ir(opened).graph) == opened.file.node_count
         tabled += 1
     assert tabled > count / 50
+
+
+def test_weights_are_written_alike_from_the_ir_and_from_a_mapped_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_MAPPED_FROM", 0)
+    proto = model("g (float[5000] x) => (float[5000] y) { a = Add(x, w)  y = Add(a, v) }")
+    for name in "wv":
+        weight = onnx.numpy_helper.from_array(np.arange(5000, dtype="f") + ord(name), name)
+        weight.doc_string = "after the raw data"
+        proto.graph.initializer.append(weight)
+    read = read_model(path := saved(proto, tmp_path))
+    path.write_bytes(b"gone")
+    write_model(read, path, as_read=True)
+    assert list(onnx.load(path).graph.initializer) == list(proto.graph.initializer)

@@ -1,6 +1,7 @@
 """`partition` without the IR must give what it gives with it: types, summary and file."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -27,7 +28,8 @@ def both_ways(cli, source, folder, *flags):
     quick = cli("partition", source, "-o", folder / "a/cut.onnx", "--json", *flags)
     watched = ["--reproducer", folder / "unused"]
     slow = cli("partition", source, "-o", folder / "b/cut.onnx", "--json", *flags, *watched)
-    assert (quick.status, quick.err) == (slow.status, slow.err)
+    said = [re.sub(r"(?m)^\[\d+ s\].*\n", "", each.err) for each in (quick, slow)]  # no progress
+    assert (quick.status, said[0]) == (slow.status, said[1])
     if quick.status:
         return quick.err
     assert slow.json["needs_ir"]

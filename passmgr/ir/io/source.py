@@ -1,6 +1,7 @@
 """Opening a model file, and saying what it is when it is no model."""
 
 import functools
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,10 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from passmgr._core import MAX_NESTING, OnnxFile, check_encoding
 from passmgr.errors import ModelError, PassmgrWarning
+from passmgr.ir.io.mapped_files import Array, map_file
 
 MAX_FILE_BYTES = 2**31 - 1
+_MAPPED_FROM = 2**22
 
 _LFS = b"version https://git-lfs"
 _SIGNATURES = {
@@ -27,15 +30,18 @@ _SIGNATURES = {
 }
 
 
-def read_bytes(path: Path) -> bytes:
-    """Return the content of a model file, refusing what cannot be one."""
+def read_bytes(path: Path) -> bytes | Array:
+    """Return the content of a model file, refusing what cannot be one. A large one is mapped."""
     try:
         if path.is_dir():
             raise ModelError("this is a folder. Name the .onnx file.")
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise ModelError(
                 "the file is over protobuf's limit of 2 GB. Export it with external data."
             )
+        if size >= _MAPPED_FROM and sys.platform != "win32":  # which cannot replace a mapped file
+            with suppress(OSError):
+                return map_file(path)
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES) if not path.is_file() else file.read()
     except FileNotFoundError:
@@ -52,16 +58,16 @@ def is_lfs_pointer(content: bytes) -> bool:
     return content[:64].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(_LFS)
 
 
-def parse(content: bytes) -> OnnxFile:
+def parse(content: bytes | Array) -> OnnxFile:
     """Parse a binary ONNX model."""
-    if is_lfs_pointer(content):
+    if is_lfs_pointer(head := bytes(content[:64])):
         raise ModelError("this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.")
     encoding = check_encoding(content, _schema())
     with suppress(DecodeError):
-        usual = _written_again(content) if encoding == "odd" else content
+        usual = _written_again(bytes(content)) if encoding == "odd" else content
         if encoding != "corrupt" and (file := OnnxFile.open(usual)):
             return file
-    head = content[:64].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    head = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for signature, what in _SIGNATURES.items():
         if head.startswith(signature.lower()):
             raise ModelError(f"this is not an ONNX model, but {what}.")

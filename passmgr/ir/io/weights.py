@@ -18,6 +18,7 @@ from passmgr.ir.io.streaming import DiskTensor
 from passmgr.ir.protos import tensors_of
 
 _LARGEST_LFS_POINTER = 1024
+_MOST_RESIDENT_BYTES = 2**25
 _DATA_TYPES = {int(dtype) for dtype in ir.DataType} - {0}
 
 
@@ -27,15 +28,20 @@ class WeightShelf:
     Args:
         model_file: For the name of an external data file, the model file that it lies beside.
         lent: Tensors on disk that the proto refers to by these names, in place of a file.
+        content: The model file, whose pages are handed back as they are copied if it is mapped.
 
     Attributes:
         held: The tensors, by the locations of the references that stand for them.
     """
 
     def __init__(
-        self, model_file: Callable[[str], Path], lent: Mapping[str, ir.TensorProtocol] | None = None
+        self,
+        model_file: Callable[[str], Path],
+        lent: Mapping[str, ir.TensorProtocol] | None = None,
+        content: bytes | Array = b"",
     ) -> None:
         self._model_file, self._lent = model_file, lent or {}
+        self._content, self._unreleased = content, 0
         self.held: dict[str, ir.TensorProtocol] = {}
         self._maps: dict[str, tuple[Path, Array]] = {}
         self._prefix = f"#{secrets.token_hex(8)} "  # so that no file can name what is held
@@ -74,7 +80,7 @@ class WeightShelf:
         def taken(name: str, proto: onnx.TensorProto) -> bytes | None:
             location = tensors.location_of(proto) or ""
             if embedded and location in embedded:
-                self._hold(proto, tensors.wrap(proto, embedded[location].read()))
+                self._hold(proto, tensors.wrap(proto, self.copy(embedded[location])))
             elif location.startswith(self._prefix):
                 return None
             elif location in self._lent:
@@ -118,6 +124,15 @@ class WeightShelf:
             elif type(tensor) is ir.TensorProtoTensor and tensor.metadata_props:
                 # onnx-ir would write these twice: from the proto, and from its own copy.
                 del tensor.raw.metadata_props[:]
+
+    def copy(self, part: Slice) -> Array:
+        """Return a copy of some of the model file."""
+        data = part.read()
+        self._unreleased += data.size
+        if self._unreleased > _MOST_RESIDENT_BYTES and not isinstance(self._content, bytes):
+            release(self._content)
+            self._unreleased = 0
+        return data
 
     def _hold(self, proto: onnx.TensorProto, tensor: ir.TensorProtocol) -> None:
         self.held[key := f"{self._prefix}{len(self.held)}"] = tensor

@@ -22,8 +22,8 @@ pub use outline::{Region, Regions};
 pub use prost::bytes::Bytes;
 pub use schema::{Encoding, Kind, Schema};
 pub use signatures::{Signatures, Types};
-pub use tensors::{Stored, is_weight};
-pub use wire::Rope;
+pub use tensors::{Gaps, Stored, is_weight};
+pub use wire::{Piece, Rope};
 
 /// Why a model is refused.
 #[derive(Debug)]

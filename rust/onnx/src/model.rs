@@ -6,6 +6,7 @@ use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 
 use crate::tag::{attribute, graph, info, kind, model, node, sparse, tensor};
+use crate::tensors::{Gaps, with_gap};
 use crate::wire::{Fields, Rope, all, code, edited, one, put};
 use crate::wiring::Wiring;
 use crate::{Result, refuse};
@@ -117,7 +118,7 @@ impl Graph {
     }
 
     /// Encodes it, given its nodes' bodies. Fields come in the order of their numbers.
-    pub fn encode(&self, encoded: &mut [Vec<u8>]) -> Rope {
+    pub fn encode(&self, encoded: &mut [Vec<u8>], gaps: &Gaps) -> Rope {
         let (mut out, mut rest) = (Rope::default(), self.rest.iter().peekable());
         for node in &self.nodes {
             let mut closed = node.clone();
@@ -133,7 +134,12 @@ impl Graph {
             while let Some((_, whole)) = rest.next_if(|(other, _)| *other < number) {
                 out.extend(whole);
             }
-            items.iter().for_each(|item| out.put(number, item));
+            for item in items {
+                match (number == graph::INITIALIZER).then(|| with_gap(item, gaps)).flatten() {
+                    Some(spliced) => out.nest(number, spliced),
+                    None => out.put(number, item),
+                }
+            }
         }
         rest.for_each(|(_, whole)| out.extend(whole));
         out
@@ -254,9 +260,14 @@ impl Model {
 
     /// Encodes it. O(length), and weights are copied only if they are in a body.
     pub fn encode(&self) -> Rope {
+        self.encode_with(&Gaps::new())
+    }
+
+    /// Likewise, with gaps for the raw data of the main graph's initializers that refer to one.
+    pub fn encode_with(&self, gaps: &Gaps) -> Rope {
         let mut encoded = vec![Vec::new(); self.graphs.len()];
         for &number in self.order[1..].iter().rev() {
-            encoded[number] = self.graphs[number].encode(&mut encoded).joined();
+            encoded[number] = self.graphs[number].encode(&mut encoded, &Gaps::new()).joined();
         }
         let (mut out, mut header) = (Rope::default(), Fields(&self.header).peekable());
         let mut copy_before = |number, out: &mut Rope| {
@@ -265,7 +276,7 @@ impl Model {
             }
         };
         copy_before(model::GRAPH, &mut out);
-        out.nest(model::GRAPH, self.graphs[0].encode(&mut encoded));
+        out.nest(model::GRAPH, self.graphs[0].encode(&mut encoded, gaps));
         copy_before(model::FUNCTIONS, &mut out);
         self.functions.iter().for_each(|function| out.put(model::FUNCTIONS, function));
         copy_before(u32::MAX, &mut out);

@@ -9,7 +9,7 @@ use crate::model::{Graph, Node};
 use crate::tag::{attribute, entry, function, kind, node};
 use crate::wire::{put, put_integer};
 use crate::wiring::Wiring;
-use crate::{Model, Result, misuse};
+use crate::{Gaps, Model, Result, misuse};
 
 /// The attribute of a call with the places that its nodes had in their graph.
 pub(crate) const POSITIONS: &[u8] = b"positions";
@@ -58,7 +58,7 @@ impl Model {
             graph.nodes.iter_mut().for_each(|node| node.close(&mut encoded));
             outline(graph, &wirings[number], parts, &mut functions);
             if number > 0 {
-                encoded[number] = graph.encode(&mut []).joined();
+                encoded[number] = graph.encode(&mut [], &Gaps::new()).joined();
             }
         }
         self.order.truncate(1);

@@ -1,11 +1,13 @@
 //! The dense tensors of initializers and attributes, and keeping their weights out of the way.
 
+use std::collections::HashMap;
+
 use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 
 use crate::model::Graph;
 use crate::tag::{attribute, entry, graph, kind, node, tensor};
-use crate::wire::{all, code, edited, integers, one, put, put_integer, put_those};
+use crate::wire::{Fields, Rope, all, code, edited, integers, one, put, put_integer, put_those};
 use crate::{Model, text};
 
 const INT32: i32 = 6;
@@ -46,6 +48,24 @@ pub(crate) fn put_signature(key: &mut Vec<u8>, held: &[u8], with_content: bool) 
         tensor::DIMS | tensor::DATA_TYPE => true,
         number => number != tensor::NAME && with_content,
     });
+}
+
+/// The lengths of weights that the caller will write itself, by the locations that refer to them.
+pub type Gaps = HashMap<String, usize>;
+
+/// If the tensor refers to one of the gaps, encodes it with that as its raw data.
+pub(crate) fn with_gap(held: &Bytes, gaps: &Gaps) -> Option<Rope> {
+    let location = str::from_utf8(one(one(held, tensor::EXTERNAL_DATA), entry::VALUE)).ok()?;
+    let (mut gap, mut out) = (Some(*gaps.get(location)?), Rope::default());
+    for field in Fields(held) {
+        if let Some(length) = gap.take_if(|_| field.number > tensor::RAW_DATA) {
+            out.put_gap(tensor::RAW_DATA, length, location.into());
+        }
+        if !matches!(field.number, tensor::EXTERNAL_DATA | tensor::DATA_LOCATION) {
+            out.extend(&held.slice_ref(field.whole));
+        }
+    }
+    Some(out)
 }
 
 /// A tensor without its raw data, and where it is.

@@ -157,41 +157,64 @@ pub fn with_text(message: &[u8], number: u32, mut text: Option<&[u8]>) -> Bytes 
     out.into()
 }
 
+/// A part of a [`Rope`].
+pub enum Piece {
+    /// Bytes that are here.
+    Bytes(Bytes),
+    /// So many bytes that the caller has, under this name.
+    Gap(usize, String),
+}
+
 /// An encoded message in pieces, so that weights are not copied at each level of nesting.
 #[derive(Default)]
 pub struct Rope {
-    pieces: Vec<Bytes>,
+    pieces: Vec<Piece>,
     tail: Vec<u8>,
 }
 
 impl Rope {
     const LONGEST_COPIED: usize = 4096;
 
-    /// Its bytes, in order.
-    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.pieces.iter().map(|piece| &piece[..]).chain([&self.tail[..]])
+    /// Its pieces, in order.
+    pub fn into_pieces(self) -> impl Iterator<Item = Piece> {
+        self.pieces.into_iter().chain([Piece::Bytes(self.tail.into())])
     }
 
-    /// Likewise, to keep.
-    pub fn into_pieces(self) -> impl Iterator<Item = Bytes> {
-        self.pieces.into_iter().chain([self.tail.into()])
+    /// Its bytes, in order, without its gaps.
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        let here = self.pieces.iter().map(|piece| match piece {
+            Piece::Bytes(bytes) => &bytes[..],
+            Piece::Gap(..) => &[],
+        });
+        here.chain([&self.tail[..]])
     }
 
-    /// The number of its bytes.
-    pub fn size(&self) -> usize {
-        self.pieces().map(<[u8]>::len).sum()
-    }
-
-    /// Its bytes in one piece.
+    /// Likewise, in one piece.
     pub fn joined(&self) -> Vec<u8> {
-        self.pieces().collect::<Vec<_>>().concat()
+        self.slices().collect::<Vec<_>>().concat()
+    }
+
+    /// Its length, with its gaps.
+    pub fn size(&self) -> usize {
+        let lengths = self.pieces.iter().map(|piece| match piece {
+            Piece::Bytes(bytes) => bytes.len(),
+            Piece::Gap(length, _) => *length,
+        });
+        lengths.fold(self.tail.len(), usize::saturating_add)
+    }
+
+    fn push(&mut self, piece: Piece) {
+        match piece {
+            Piece::Bytes(bytes) if bytes.len() <= Self::LONGEST_COPIED => self.extend(&bytes),
+            _ => self.pieces.extend([Piece::Bytes(std::mem::take(&mut self.tail).into()), piece]),
+        }
     }
 
     pub(crate) fn extend(&mut self, bytes: &Bytes) {
         if bytes.len() <= Self::LONGEST_COPIED {
             self.tail.extend_from_slice(bytes);
         } else {
-            self.pieces.extend([std::mem::take(&mut self.tail).into(), bytes.clone()]);
+            self.push(Piece::Bytes(bytes.clone()));
         }
     }
 
@@ -200,8 +223,13 @@ impl Rope {
         self.extend(content);
     }
 
+    pub(crate) fn put_gap(&mut self, number: u32, length: usize, name: String) {
+        put_head(&mut self.tail, number, length);
+        self.push(Piece::Gap(length, name));
+    }
+
     pub(crate) fn nest(&mut self, number: u32, inner: Self) {
         put_head(&mut self.tail, number, inner.size());
-        inner.into_pieces().for_each(|piece| self.extend(&piece));
+        inner.into_pieces().for_each(|piece| self.push(piece));
     }
 }

@@ -76,7 +76,7 @@ fn exercise(bytes: &[u8]) -> Option<()> {
     let (mut hollow, _) = model.without_weights("#");
     let tensors = hollow.external_tensors().into_iter().map(|tensor| Some(tensor.fields));
     hollow.replace_external_tensors(tensors.collect());
-    let _ = (hollow.encode(), model.sort(Cancel::NEVER));
+    let _ = (hollow.encode_with(&[("#0".into(), 9)].into()), model.sort(Cancel::NEVER));
     if let Some(mut signatures) = Signatures::new(&model, Vec::new()) {
         while let Ok(Some(alone)) = signatures.next(&model) {
             alone.encode();

@@ -4,9 +4,13 @@ use std::io::Write;
 
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
 use passmgr_core::Cancel;
-use passmgr_onnx::{self as onnx, Bytes, Encoding, Kind, Region, Regions, Rope, Stored, Types};
+use passmgr_onnx::{
+    self as onnx, Bytes, Encoding, Gaps, Kind, Piece, Region, Regions, Rope, Stored, Types,
+};
+use pyo3::IntoPyObjectExt;
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
 use crate::{Input, call};
@@ -38,8 +42,24 @@ fn always<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> PyResult<
 
 fn joined<'py>(py: Python<'py>, rope: &Rope) -> PyResult<Encoded<'py>> {
     PyBytes::new_with(py, rope.size(), |mut out| {
-        Ok(py.detach(|| rope.pieces().try_for_each(|piece| out.write_all(piece)))?)
+        Ok(py.detach(|| rope.slices().try_for_each(|piece| out.write_all(piece)))?)
     })
+}
+
+/// Shares the memory of `bytes`, or of a file that is mapped for reading.
+fn shared(buffer: PyBuffer<u8>) -> PyResult<Bytes> {
+    struct Owner(PyBuffer<u8>);
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            // SAFETY: the buffer is contiguous, not empty and read-only, and lives while it is held.
+            unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), self.0.len_bytes()) }
+        }
+    }
+    match buffer.len_bytes() {
+        0 => Ok(Bytes::new()),
+        _ if buffer.readonly() && buffer.is_c_contiguous() => Ok(Bytes::from_owner(Owner(buffer))),
+        _ => Err(PyValueError::new_err("Give bytes that are read-only and contiguous.")),
+    }
 }
 
 /// Bytes of a file, which keep all of it in memory. Only `read` copies them.
@@ -72,8 +92,8 @@ struct OnnxFile(onnx::Model);
 #[pymethods]
 impl OnnxFile {
     #[staticmethod]
-    fn open(py: Python<'_>, content: PyBackedBytes) -> PyResult<Option<Self>> {
-        let content = Bytes::from_owner(content);
+    fn open(py: Python<'_>, content: PyBuffer<u8>) -> PyResult<Option<Self>> {
+        let content = shared(content)?;
         Ok(run(py, |_| onnx::Model::open(&content))?.map(Self))
     }
 
@@ -177,10 +197,15 @@ impl OnnxFile {
         joined(py, &always(py, || self.0.encode())?)
     }
 
-    /// The encoded file, without a copy of its weights.
-    fn pieces(&self, py: Python<'_>) -> PyResult<(usize, Vec<Slice>)> {
-        let rope = always(py, || self.0.encode())?;
-        Ok((rope.size(), rope.into_pieces().map(Slice).collect()))
+    /// The length of the encoded file, and its pieces: each a slice, or the name of a gap.
+    fn pieces(&self, py: Python<'_>, gaps: Gaps) -> PyResult<(usize, Vec<Py<PyAny>>)> {
+        let rope = always(py, || self.0.encode_with(&gaps))?;
+        let size = rope.size();
+        let pieces = rope.into_pieces().map(|piece| match piece {
+            Piece::Bytes(bytes) => Slice(bytes).into_py_any(py),
+            Piece::Gap(_, name) => name.into_py_any(py),
+        });
+        Ok((size, pieces.collect::<PyResult<_>>()?))
     }
 }
 
@@ -236,7 +261,7 @@ impl Signatures {
 #[pyfunction]
 fn check_encoding(
     py: Python<'_>,
-    content: &[u8],
+    content: PyBuffer<u8>,
     schema: Vec<Vec<(u32, String, usize, bool)>>,
 ) -> PyResult<&'static str> {
     let field = |(number, kind, detail, repeats): (u32, String, usize, bool)| {
@@ -252,7 +277,8 @@ fn check_encoding(
     let schema = onnx::Schema(
         schema.into_iter().map(|fields| fields.into_iter().map(field).collect()).collect(),
     );
-    Ok(match always(py, || schema.check(content))? {
+    let content = shared(content)?;
+    Ok(match always(py, || schema.check(&content))? {
         Encoding::Usual => "usual",
         Encoding::Odd => "odd",
         Encoding::Corrupt => "corrupt",
