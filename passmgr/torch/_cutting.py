@@ -93,7 +93,7 @@ def computes(node: Node) -> bool:
 
 def is_plain_index(node: Node) -> bool:
     """Tell whether the node is an index that torch refuses if negative, where ONNX counts back."""
-    pending = [node]
+    pending = [node] if _tensors(node) else []
     for each in pending:
         pending += filter(_is_view, each.users)
         for user in each.users:

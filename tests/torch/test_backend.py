@@ -205,11 +205,12 @@ def test_an_engine_for_fixed_shapes_gets_each_up_to_a_limit(tmp_path):
 
 
 def test_a_bad_index_raises_torchs_error():
-    fast = compiled(nn.Embedding(4, 2))
-    fast(torch.tensor([1]))
+    table = nn.Embedding(4, 2)
+    fast = compiled(lambda ids: table(ids.view(ids.shape[0], 1)), dynamic=True)
+    assert run(fast, torch.tensor([1, 2]))[1] == ["cpu"]
     for index in (4, -1):
         with pytest.raises(IndexError):
-            fast(torch.tensor([index]))
+            fast(torch.tensor([index, 0]))
 
 
 def test_torch_answers_where_there_is_nan():

@@ -23,6 +23,8 @@ def layer_of(node: torch.fx.Node) -> str:
 
 def _plain(path: str) -> str:
     """Dynamo spells ``blocks.0.fc`` as Python, such as ``L['self'].blocks[0]._modules['fc']``."""
+    if path.startswith("_empty_nn_module_stack"):  # torch's mark on the nodes that it adds
+        return ""
     if not re.search(r"\b[LG]\['", path):
         return path
     noise = ("L", "G", "self", "getattr", "_modules", "_orig_mod", "fn", "__self__")
