@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ class Operator:
     views: tuple[str, ...] | None
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def has_switches(self) -> bool:
         """Whether the value of an argument can make it write."""
         return not {"inplace", "running_mean", "max_norm"}.isdisjoint(self.parameters)
