@@ -61,10 +61,11 @@ def test_one_core_gives_the_same_labels():
 
 
 def test_a_long_call_lets_threads_run_and_answers_ctrl_c():
-    # Long skips over a random graph make GE's method quadratic: left alone, this runs for minutes.
-    size = 2_000_000
-    (src, dst), half = windowed(size, 16), np.arange(size // 2)
-    dag = Dag(size, np.r_[src, half], np.r_[dst, half + size // 2])
+    # Each long edge leads to another of seven paths, and only a walk along one shows that nothing
+    # else does. That is quadratic: left alone, this runs for minutes.
+    size = 1_000_000
+    steps, half = np.arange(size - 7), np.arange(size // 2)
+    dag = Dag(size, np.r_[steps, half], np.r_[steps + 7, half + size // 2])
     colors = np.random.default_rng(0).integers(0, 2, size)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])

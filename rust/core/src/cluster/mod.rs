@@ -58,7 +58,7 @@ impl<D: Borrow<Dag>> ClusterGraph<D> {
     /// Joins the clusters of `a` and `b`, or changes nothing and returns [`Error::SecondPath`].
     pub fn merge(&mut self, a: u32, b: u32, cancel: Cancel) -> Result<()> {
         let Some((first, second)) = self.roots(a, b)? else { return Ok(()) };
-        if self.quotient.merge(first, second, cancel)?.is_none() {
+        if self.quotient.merge(first, second, |_| false, cancel)?.is_none() {
             return Err(Error::SecondPath(self.second_path(a, b, cancel)?.unwrap_or_default()));
         }
         self.next_member.swap(first as usize, second as usize);

@@ -193,7 +193,8 @@ impl Quotient {
 
     /// The roots on a path between two distinct clusters through a third, ends included.
     pub fn second_path(&mut self, a: u32, b: u32, cancel: Cancel) -> Result<Option<Vec<u32>>> {
-        let Outcome::Met { side, cluster } = self.search(self.in_order(a, b), cancel)? else {
+        let Outcome::Met { side, cluster } = self.search(self.in_order(a, b), |_| false, cancel)?
+        else {
             return Ok(None);
         };
         let (near, far) = (&self.sides[side], &self.sides[1 - side]);
@@ -208,7 +209,15 @@ impl Quotient {
     }
 
     /// Joins two distinct clusters and returns the new root, unless there is a second path.
-    pub fn merge(&mut self, a: u32, b: u32, cancel: Cancel) -> Result<Option<u32>> {
+    ///
+    /// `leads` may tell of some clusters that they reach the later of the two.
+    pub fn merge(
+        &mut self,
+        a: u32,
+        b: u32,
+        leads: impl Fn(u32) -> bool,
+        cancel: Cancel,
+    ) -> Result<Option<u32>> {
         let (root, absorbed) = if self.bulk(a) >= self.bulk(b) { (a, b) } else { (b, a) };
         let ends = self.in_order(a, b);
         let detour = &self.neighbours[self.detour[ends[0] as usize] as usize];
@@ -216,7 +225,7 @@ impl Quotient {
             return Ok(None);
         }
         self.prefetch_around(absorbed);
-        let side = match self.search(ends, cancel)? {
+        let side = match self.search(ends, leads, cancel)? {
             Outcome::Dry(side) => side,
             Outcome::Met { side, cluster } => {
                 let Side { met, open, .. } = &self.sides[side];
@@ -234,7 +243,12 @@ impl Quotient {
     }
 
     #[inline(always)]
-    fn search(&mut self, ends: [u32; 2], cancel: Cancel) -> Result<Outcome> {
+    fn search(
+        &mut self,
+        ends: [u32; 2],
+        leads: impl Fn(u32) -> bool,
+        cancel: Cancel,
+    ) -> Result<Outcome> {
         for (side, end) in self.sides.iter_mut().zip(ends) {
             side.met.drain(..).for_each(|(cluster, _)| self.owner[cluster as usize] = 0);
             side.met.push((end, 0));
@@ -267,7 +281,9 @@ impl Quotient {
                 } else if owner == 0 {
                     self.owner[cluster as usize] = 1 + turn as u8;
                     side.met.push((cluster, side.open as u32));
-                    if self.neighbours[cluster as usize][turn].contains(ends[1 - turn]) {
+                    if self.neighbours[cluster as usize][turn].contains(ends[1 - turn])
+                        || turn == FORWARD && leads(cluster)
+                    {
                         side.open = side.met.len() - 1;
                         return Ok(Outcome::Met { side: turn, cluster: ends[1 - turn] });
                     }

@@ -1,16 +1,14 @@
-//! A quick proof that an edge's ends can never share a partition: a path between them that changes
-//! colour. A search would walk all of that path, for each edge that skips it.
+//! A quick proof that one node reaches another. A search for a second path would otherwise walk all
+//! of a long path, for each edge that skips it.
 //!
-//! The paths are those of a forest, in which each node hangs on the parent behind which the colour
-//! changed most often.
+//! The paths are those of a forest, in which each node hangs on its deepest parent.
 
 use super::task::Task;
 use crate::{NONE, Result};
 
 #[derive(Clone, Copy)]
 struct Place {
-    /// How often the colour changes on the way from the root.
-    changes: u32,
+    depth: u32,
     /// The subtree has the numbers `first..first + size`.
     first: u32,
     size: u32,
@@ -26,11 +24,9 @@ impl Detours {
         let (mut places, mut hangs_on) = (Vec::<Place>::new(), Vec::new());
         for (row, node) in parents.iter().zip(0..) {
             task.cancel.poll(node as usize)?;
-            let changes = |parent: u32| {
-                places[parent as usize].changes + u32::from(task.color(parent) != task.color(node))
-            };
-            let (changes, parent) = row.iter().map(|&p| (changes(p), p)).max().unwrap_or((0, NONE));
-            places.push(Place { changes, first: 0, size: 1, trunk: node });
+            let below = row.iter().map(|&parent| (places[parent as usize].depth + 1, parent));
+            let (depth, parent) = below.max().unwrap_or((0, NONE));
+            places.push(Place { depth, first: 0, size: 1, trunk: node });
             hangs_on.push(parent);
         }
         for node in ranks.clone().rev() {
@@ -65,13 +61,13 @@ impl Detours {
         Ok(Self(places))
     }
 
-    /// If true, a path from `from` to `to` changes colour.
+    /// If true, there is a path from `from` to `to`. If false, there still may be.
     #[inline]
-    pub fn part(&self, from: u32, to: u32) -> bool {
+    pub fn leads(&self, from: u32, to: u32) -> bool {
         let end = self.0[to as usize];
         [from, self.0[from as usize].trunk].into_iter().any(|start| {
-            let Place { changes, first, size, .. } = self.0[start as usize];
-            changes < end.changes && (first..first + size).contains(&end.first)
+            let Place { first, size, .. } = self.0[start as usize];
+            (first..first + size).contains(&end.first)
         })
     }
 }

@@ -30,18 +30,18 @@ pub(super) fn merge(task: &Task) -> Result<Vec<u32>> {
         inputs: vec![Set::default(); task.len()],
         next_feeder: Vec::with_capacity(task.len()),
         candidates: Vec::new(),
+        detours: None,
     };
-    let (mut homes, mut detours) = (Vec::with_capacity(task.len()), None);
+    let mut homes = Vec::with_capacity(task.len());
     for node in 0..task.len() as u32 {
         task.cancel.poll(node as usize)?;
         prefetch(&growth.inputs, node as usize + AHEAD);
         for child in growth.children.four_from(node as usize + AHEAD) {
             prefetch(&growth.inputs, child as usize);
         }
-        if let Some(detours) = &detours {
-            growth.bar_parents(node, detours, &homes);
-        } else if growth.quotient.steps() > task.len() / 8 + STEPS_PER_NODE * node as usize {
-            detours = Some(Detours::new(task)?);
+        let allowed = task.len() / 8 + STEPS_PER_NODE * node as usize;
+        if growth.quotient.steps() > allowed && growth.detours.is_none() {
+            growth.detours = Some(Detours::new(task)?);
         }
         let home = growth.visit(node)?;
         growth.feed(node, home);
@@ -60,8 +60,6 @@ struct Cluster {
     waiting: u32,
     /// The start of a list that holds at least the members with such an edge.
     feeder: u32,
-    /// The last node that was found to lie beyond another colour from here.
-    barred: u32,
 }
 
 struct Growth<'a> {
@@ -76,17 +74,10 @@ struct Growth<'a> {
     next_feeder: Vec<u32>,
     /// Each cluster that the node may join, after its key: its successors, then its lowest member.
     candidates: Vec<(u64, u32)>,
+    detours: Option<Detours>,
 }
 
 impl Growth<'_> {
-    fn bar_parents(&mut self, node: u32, detours: &Detours, homes: &[u32]) {
-        for &parent in self.task.graph.parents.row(node) {
-            if detours.part(parent, node) {
-                self.clusters[self.quotient.find(homes[parent as usize]) as usize].barred = node;
-            }
-        }
-    }
-
     /// Returns the cluster that the node ends up in.
     #[inline]
     fn visit(&mut self, node: u32) -> Result<u32> {
@@ -137,15 +128,18 @@ impl Growth<'_> {
                 first: node,
                 waiting: 0,
                 feeder: NONE,
-                barred: NONE,
             });
         }
         for index in tried..self.candidates.len() {
             let parent = self.candidates[index].1;
             let [theirs, own] = [parent, home].map(|root| self.clusters[root as usize].load);
+            let leads = |cluster: u32| {
+                let proves =
+                    |known: &Detours| known.leads(self.clusters[cluster as usize].first, node);
+                self.detours.as_ref().is_some_and(proves)
+            };
             if self.cap.add(theirs, own).is_some()
-                && self.clusters[parent as usize].barred != node
-                && let Some(root) = self.quotient.merge(parent, home, self.task.cancel)?
+                && let Some(root) = self.quotient.merge(parent, home, leads, self.task.cancel)?
             {
                 self.absorb(root, if root == home { parent } else { home }, node);
                 home = root;
