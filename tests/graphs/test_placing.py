@@ -105,9 +105,20 @@ def test_larger_graphs_keep_their_limits_and_repeat(engines):
         assert place_by_cost(**given | {"start": found.engines}).cost <= found.cost
 
 
+def test_flow_that_has_far_to_go_still_gives_the_optimum():
+    # The first half would sooner be on one engine and the second on the other, but cannot part.
+    nodes = np.arange(100_000)
+    compute = np.where(nodes[:, None] < 50_000, [2.0, 1.0], [1.0, 2.0])
+    compute[0, 0] += 1
+    given = compute, nodes, nodes[:-1], nodes[1:], np.full(len(nodes), 1e6), [0, 0], 0 * nodes
+    found = place_by_cost(*given)
+    assert (found.start_cost, found.cost) == (150_001, 150_000) and found.engines.all()
+
+
 @pytest.mark.parametrize("engines", [2, 3])
-def test_a_long_chain_is_as_good_as_dynamic_programming(engines):
-    rng, nodes = np.random.default_rng(0), np.arange(20_000)
+@pytest.mark.parametrize("size", [20_000, 50_000], ids=["thorough", "quick"])
+def test_a_long_chain_is_as_good_as_dynamic_programming(engines, size):
+    rng, nodes = np.random.default_rng(0), np.arange(size)
     compute, transfer = rng.exponential(2, (len(nodes), engines)), rng.random(len(nodes))
     compute[rng.random(len(nodes)) < 0.1, 1] = np.inf
     launch = np.array([1.0, 4, 2][:engines])

@@ -9,7 +9,7 @@ use super::{Transfer, is_cheaper};
 use crate::budget::Budget;
 use crate::{NONE, Result};
 
-/// Expands each engine in turn until none gains, or the budget is spent.
+/// Expands each engine in turn until none gains, or the rounds or the budget are spent.
 ///
 /// `line` is the unit of each node in a topological order, and each of its runs of one engine pays
 /// a launch. An empty one leaves launches out.
@@ -17,6 +17,7 @@ pub(super) fn settle(
     model: &Model,
     line: &[u32],
     engines: &mut Vec<u32>,
+    rounds: usize,
     budget: &mut Budget,
 ) -> Result<()> {
     let estimate = |engines: &[u32]| {
@@ -25,12 +26,22 @@ pub(super) fn settle(
         model.without_launches(engines) + launches.sum::<f64>()
     };
     let (mut cost, mut settled) = (estimate(engines), 0);
-    for (turn, target) in (0..model.engines()).cycle().enumerate() {
-        if settled == model.engines() || budget.left() == 0 || (model.engines(), turn) == (2, 2) {
+    if model.engines() == 2 && rounds == 1 && !line.is_empty() {
+        // From one extreme, a single move gives the optimum, though it keeps no tie as it was.
+        let moved = expand(model, line, &model.all_on(1, engines), 0, budget)?;
+        if let Some(moved) = moved.filter(|moved| is_cheaper(estimate(moved), cost)) {
+            *engines = moved;
+        }
+        return Ok(());
+    }
+    let rounds = if model.engines() == 2 { 1 } else { rounds };
+    for target in (0..rounds).flat_map(|_| 0..model.engines()) {
+        if settled == model.engines() || budget.left() == 0 {
             break;
         }
         settled += 1;
-        if let Some(moved) = expand(model, line, engines, target, budget)? {
+        let moved = expand(model, line, engines, target, budget)?;
+        if let Some(moved) = moved.filter(|moved| moved != engines) {
             let moved_cost = estimate(&moved);
             if is_cheaper(moved_cost, cost) {
                 (*engines, cost, settled) = (moved, moved_cost, 1);
@@ -81,7 +92,7 @@ fn expand(
             terms.choice.add_switching(variables[end as usize], change);
         }
     }
-    let switches = terms.choice.solve(budget, model.cancel)?;
+    let switches = terms.choice.solve(budget)?;
     let chosen = |(&engine, &variable): (&u32, &u32)| match switches.get(variable as usize) {
         Some(true) => target,
         _ => engine,

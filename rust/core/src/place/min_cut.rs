@@ -1,26 +1,30 @@
 //! A choice between *keep* and *switch* for many variables at once, by a minimum cut.
 //!
-//! The flow is push-relabel in waves. Each wave runs downhill from the highest label, so excess
-//! gathers as it goes, and a long chain costs one sweep where augmenting paths would cost one each.
+//! Augmenting paths pass the flow that has a short way to go. Any rest is pushed in waves, which run
+//! downhill from the highest label. So excess gathers as it goes, and a long chain costs one sweep
+//! where augmenting paths would cost one each.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::ops::Range;
 
+use super::trees;
 use crate::budget::Budget;
-use crate::rows::Rows;
-use crate::{Cancel, NONE, Result};
+use crate::{NONE, Result};
 
-/// Arc `k ^ 1` is the reverse of arc `k`. An arc is paid where its tail keeps and its head switches.
+/// The work that augmenting paths get, in sweeps of the network.
+const TREE_SWEEPS: usize = 60;
+
 pub(super) struct Choice {
     /// What switching costs more than keeping: excess if positive, and room in the sink if not.
     excess: Vec<f64>,
-    tails: Vec<u32>,
-    room: Vec<f64>,
+    /// Two variables, and what is paid if only the second switches, and if only the first does.
+    links: Vec<([u32; 2], [f64; 2])>,
 }
 
 impl Choice {
     pub fn new(switching: Vec<f64>) -> Self {
-        Self { excess: switching, tails: Vec::new(), room: Vec::new() }
+        Self { excess: switching, links: Vec::new() }
     }
 
     pub fn add_switching(&mut self, variable: u32, cost: f64) {
@@ -35,6 +39,15 @@ impl Choice {
             [first, second] => {
                 self.add_switching(first, switches - keeps);
                 self.join(first, second, switches, keeps);
+            }
+            // Three that disagree do so in two of their pairs, which takes no witness.
+            [first, second, third] => {
+                let both = switches.min(keeps);
+                for (tail, head) in [(first, second), (second, third), (first, third)] {
+                    self.join(tail, head, both / 2.0, both / 2.0);
+                }
+                self.add_witness(variables, switches - both, f64::INFINITY, 0.0);
+                self.add_witness(variables, both - keeps, 0.0, f64::INFINITY);
             }
             _ => {
                 self.add_witness(variables, switches, f64::INFINITY, 0.0);
@@ -54,34 +67,86 @@ impl Choice {
 
     fn join(&mut self, tail: u32, head: u32, forward: f64, backward: f64) {
         if forward > 0.0 || backward > 0.0 {
-            self.tails.extend([tail, head]);
-            self.room.extend([forward, backward]);
+            self.links.push(([tail, head], [forward, backward]));
         }
     }
 
     /// Says which variables switch: the fewest that give the least cost, if the budget lasts.
-    pub fn solve(mut self, budget: &mut Budget, cancel: Cancel) -> Result<Vec<bool>> {
-        let numbers: Vec<u32> = (0..self.tails.len() as u32).collect();
-        let arcs = Rows::group(self.excess.len(), &self.tails, &numbers, cancel)?;
-        let mut labels = vec![NONE; self.excess.len()];
-        let mut next_arc = numbers;
+    pub fn solve(self, budget: &mut Budget) -> Result<Vec<bool>> {
+        let mut network = Network::new(self, budget)?;
+        let sweep = network.excess.len() + network.arcs.len() / 2;
+        trees::augment(&mut network, (TREE_SWEEPS * sweep).min(budget.left() / 2), budget)?;
+        let (mut labels, mut next_arc) = (vec![NONE; network.excess.len()], Vec::new());
         loop {
-            let mut active = self.measure(&arcs, &mut labels, budget)?;
+            let mut active = network.measure(&mut labels, budget)?;
             if active.is_empty() || budget.left() == 0 {
                 return Ok(labels.into_iter().map(|label| label != NONE).collect());
             }
-            next_arc.clear();
-            next_arc.resize(labels.len(), 0);
+            next_arc.clone_from(&network.starts);
             // Labels go stale, so they are measured again after about the work that this takes.
-            let until = budget.left().saturating_sub(labels.len() + arcs.total() / 2);
+            let until = budget.left().saturating_sub(sweep);
             while !active.is_empty() && budget.left() > until {
-                active = self.wave(&arcs, active, &mut labels, &mut next_arc, budget)?;
+                active = network.wave(active, &mut labels, &mut next_arc, budget)?;
             }
         }
     }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Arc {
+    head: u32,
+    pub reverse: u32,
+    pub room: f64,
+}
+
+/// What is left of a choice's capacities, with each variable's arcs side by side.
+pub(super) struct Network {
+    pub excess: Vec<f64>,
+    pub arcs: Vec<Arc>,
+    starts: Vec<u32>,
+}
+
+impl Network {
+    fn new(Choice { excess, links }: Choice, budget: &mut Budget) -> Result<Self> {
+        let mut starts = vec![0_u32; excess.len() + 1];
+        links.iter().flat_map(|link| link.0).for_each(|end| starts[end as usize] += 1);
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        let mut arcs = vec![Arc::default(); 2 * links.len()];
+        for ([tail, head], [forward, backward]) in links {
+            budget.spend(1)?;
+            let [there, back] = [tail, head].map(|end| {
+                starts[end as usize] -= 1;
+                starts[end as usize]
+            });
+            arcs[there as usize] = Arc { head, reverse: back, room: forward };
+            arcs[back as usize] = Arc { head: tail, reverse: there, room: backward };
+        }
+        Ok(Self { excess, arcs, starts })
+    }
+
+    #[inline]
+    pub fn row(&self, at: u32) -> Range<u32> {
+        self.starts[at as usize]..self.starts[at as usize + 1]
+    }
+
+    /// An arc's head and its reverse.
+    #[inline]
+    pub fn ends(&self, arc: u32) -> (u32, u32) {
+        let Arc { head, reverse, .. } = self.arcs[arc as usize];
+        (head, reverse)
+    }
+
+    /// Returns the room that is left.
+    #[inline]
+    pub fn push(&mut self, arc: u32, amount: f64) -> f64 {
+        let reverse = self.ends(arc).1;
+        self.arcs[reverse as usize].room += amount;
+        self.arcs[arc as usize].room -= amount;
+        self.arcs[arc as usize].room
+    }
 
     /// Sets each label to the distance to the sink, and returns the excess that can still get there.
-    fn measure(&self, arcs: &Rows, labels: &mut [u32], budget: &mut Budget) -> Result<Vec<u32>> {
+    fn measure(&self, labels: &mut [u32], budget: &mut Budget) -> Result<Vec<u32>> {
         labels.fill(NONE);
         let variables = 0..labels.len() as u32;
         let mut queue: Vec<u32> = variables.filter(|&at| self.excess[at as usize] < 0.0).collect();
@@ -90,12 +155,11 @@ impl Choice {
         let mut opened = 0;
         while let Some(&at) = queue.get(opened) {
             opened += 1;
-            budget.spend(1 + arcs.row(at).len())?;
-            for &arc in arcs.row(at) {
-                let from = self.tails[arc as usize ^ 1] as usize;
-                if labels[from] == NONE && self.room[arc as usize ^ 1] > 0.0 {
-                    labels[from] = labels[at as usize] + 1;
-                    queue.push(from as u32);
+            budget.spend(1 + self.row(at).len())?;
+            for (from, back) in self.row(at).map(|arc| self.ends(arc)) {
+                if labels[from as usize] == NONE && self.arcs[back as usize].room > 0.0 {
+                    labels[from as usize] = labels[at as usize] + 1;
+                    queue.push(from);
                 }
             }
         }
@@ -106,7 +170,6 @@ impl Choice {
     /// Pushes all excess downhill once. Returns the variables that had to be raised instead.
     fn wave(
         &mut self,
-        arcs: &Rows,
         mut active: Vec<u32>,
         labels: &mut [u32],
         next_arc: &mut [u32],
@@ -120,19 +183,18 @@ impl Choice {
             let Some(at) = (if is_higher { reached.pop_front() } else { active.pop() }) else {
                 return Ok(raised);
             };
-            let (row, at) = (arcs.row(at), at as usize);
+            let (row, at) = (self.row(at), at as usize);
             let first = next_arc[at];
-            while let Some(&arc) = row.get(next_arc[at] as usize) {
-                let (arc, head) = (arc as usize, self.tails[arc as usize ^ 1] as usize);
-                if labels[head] < labels[at] && self.room[arc] > 0.0 {
-                    let amount = self.excess[at].min(self.room[arc]);
-                    let was_idle = self.excess[head] <= 0.0;
-                    self.room[arc] -= amount;
-                    self.room[arc ^ 1] += amount;
+            for arc in first..row.end {
+                let Arc { head, room, .. } = self.arcs[arc as usize];
+                if labels[head as usize] < labels[at] && room > 0.0 {
+                    let amount = self.excess[at].min(room);
+                    let was_idle = self.excess[head as usize] <= 0.0;
+                    self.push(arc, amount);
                     self.excess[at] -= amount;
-                    self.excess[head] += amount;
-                    if was_idle && self.excess[head] > 0.0 {
-                        reached.push_back(head as u32);
+                    self.excess[head as usize] += amount;
+                    if was_idle && self.excess[head as usize] > 0.0 {
+                        reached.push_back(head);
                     }
                     if self.excess[at] <= 0.0 {
                         break;
@@ -143,11 +205,11 @@ impl Choice {
             budget.spend(2 + (next_arc[at] - first) as usize)?;
             if self.excess[at] > 0.0 {
                 budget.spend(row.len())?;
-                let open = row.iter().filter(|&&arc| self.room[arc as usize] > 0.0);
-                let lowest = open.map(|&arc| labels[self.tails[arc as usize ^ 1] as usize]).min();
+                next_arc[at] = row.start;
+                let open = row.map(|arc| self.arcs[arc as usize]).filter(|arc| arc.room > 0.0);
+                let lowest = open.map(|arc| labels[arc.head as usize]).min();
                 labels[at] =
                     lowest.filter(|&low| (low as usize) < labels.len()).map_or(NONE, |low| low + 1);
-                next_arc[at] = 0;
                 if labels[at] != NONE {
                     raised.push(at as u32);
                 }

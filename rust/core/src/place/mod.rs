@@ -11,9 +11,11 @@ mod expand;
 mod min_cut;
 mod model;
 mod search;
+mod trees;
 
 use model::Model;
 
+use crate::parallel::join;
 use crate::{Cancel, Result};
 
 /// The most engines that a placement may choose from.
@@ -91,12 +93,14 @@ pub fn place_by_cost(costs: &Costs, start: &[u32], cancel: Cancel) -> Result<Pla
     let model = Model::new(costs, cancel)?;
     let start = model.by_unit(start)?;
     model.expect_taken(&start)?;
-    let start_cost = model.cost(&start)?;
-    let mut best = Best { engines: start, cost: start_cost };
-    if !model.dag.is_empty() {
-        search::improve(&model, &mut best)?;
-        exact::improve(&model, &mut best)?;
+    if model.dag.is_empty() {
+        return Ok(Placed { engines: Vec::new(), cost: 0.0, start_cost: 0.0 });
     }
+    let (candidates, start_cost) =
+        join(cancel, model.size(), || search::candidates(&model, &start), || model.cost(&start))?;
+    let mut best = Best { engines: start, cost: start_cost };
+    candidates.iter().try_for_each(|engines| best.offer(&model, engines))?;
+    exact::improve(&model, &mut best)?;
     Ok(Placed { engines: model.by_node(&best.engines), cost: best.cost, start_cost })
 }
 

@@ -130,6 +130,13 @@ impl<'a> Model<'a> {
         }
     }
 
+    /// The placement `engines`, with all that `target` takes moved there.
+    pub fn all_on(&self, target: u32, engines: &[u32]) -> Vec<u32> {
+        let moved =
+            |(&engine, unit)| if self.compute(unit, target).is_finite() { target } else { engine };
+        engines.iter().zip(0..).map(moved).collect()
+    }
+
     /// Compute and transfers.
     pub fn without_launches(&self, engines: &[u32]) -> f64 {
         let compute = engines.iter().zip(0..).map(|(&engine, unit)| self.compute(unit, engine));

@@ -5,47 +5,64 @@ use super::model::{Model, present};
 use super::{Best, is_cheaper};
 use crate::budget::Budget;
 use crate::leaders::Leaders;
+use crate::parallel::join;
 use crate::rows::Rows;
 use crate::{NONE, Result};
 
-/// The budget of each phase: steps to begin with, and more for each step of a sweep.
+/// The budget of each phase: so many sweeps, but no fewer steps than this.
 const STEPS: usize = 20_000_000;
 const CUT_SWEEPS: usize = 400;
-const LAUNCH_SWEEPS: usize = 40;
+const LAUNCH_SWEEPS: usize = 100;
 
-pub(super) fn improve(model: &Model, best: &mut Best) -> Result<()> {
-    let budget = |sweeps: usize| Budget::new(STEPS + sweeps * model.size(), model.cancel);
-    let (start, mut ideal) = (best.engines.clone(), best.engines.clone());
-    settle(model, &[], &mut ideal, &mut budget(CUT_SWEEPS))?;
-    best.offer(model, &ideal)?;
+/// Above this size, each seed gets one cut, and the cheaper result one more. They give nearly all
+/// of the gain, and counting the partitions anew for each local move would take too long.
+const THOROUGH_SIZE: usize = 1 << 17;
+
+/// Returns placements that may be cheaper than `start`.
+pub(super) fn candidates(model: &Model, start: &[u32]) -> Result<Vec<Vec<u32>>> {
+    let is_quick = model.has_launches() && model.size() > THOROUGH_SIZE;
+    let rounds = if is_quick { 1 } else { usize::MAX };
+    let mut ideal = start.to_vec();
+    settle(model, &[], &mut ideal, rounds, &mut budget(model, CUT_SWEEPS))?;
     if !model.has_launches() {
-        return Ok(());
+        return Ok(vec![ideal]);
     }
-    // One seed has too many partitions, and the other may lack some that would pay.
-    let mut seeds = vec![ideal.clone(), plainest(model, start)?];
-    seeds.dedup();
-    for seed in seeds {
-        let (labels, launches) = model.quick_cut(&seed)?;
-        let cost = model.without_launches(&seed) + launches;
-        let budget = budget(LAUNCH_SWEEPS);
+    let descent = |engines: Vec<u32>| {
+        let (labels, launches) = model.quick_cut(&engines)?;
+        let cost = model.without_launches(&engines) + launches;
+        let budget = budget(model, LAUNCH_SWEEPS);
         let mut descent =
-            Descent { model, ideal: &ideal, engines: seed, labels, launches, cost, budget };
-        descent.descend()?;
-        best.offer(model, &descent.engines)?;
+            Descent { model, ideal: &ideal, rounds, engines, labels, launches, cost, budget };
+        if is_quick { descent.cut_along(&descent.line(true)?) } else { descent.descend() }?;
+        Ok(descent)
+    };
+    // One seed has too many partitions, and the other may lack some that would pay.
+    let (first, second) = join(
+        model.cancel,
+        model.size(),
+        || descent(ideal.clone()),
+        || descent(plainest(model, start)?),
+    )?;
+    if !is_quick {
+        return Ok(vec![ideal.clone(), first.engines, second.engines]);
     }
-    Ok(())
+    let mut cheaper = if is_cheaper(second.cost, first.cost) { second } else { first };
+    cheaper.cut_along(&cheaper.line(true)?)?;
+    Ok(vec![cheaper.engines])
+}
+
+fn budget<'a>(model: &Model<'a>, sweeps: usize) -> Budget<'a> {
+    Budget::new(STEPS.max(sweeps * model.size()), model.cancel)
 }
 
 /// The cheapest of `start`, and of `start` with all that one engine takes on that engine.
-fn plainest(model: &Model, start: Vec<u32>) -> Result<Vec<u32>> {
+fn plainest(model: &Model, start: &[u32]) -> Result<Vec<u32>> {
     let estimate =
         |engines: &[u32]| Ok(model.without_launches(engines) + model.quick_cut(engines)?.1);
-    let mut best = Best { cost: estimate(&start)?, engines: start.clone() };
+    let mut best = Best { cost: estimate(start)?, engines: start.to_vec() };
     for target in 0..model.engines() {
-        let moved =
-            |(&engine, unit)| if model.compute(unit, target).is_finite() { target } else { engine };
-        let engines: Vec<u32> = start.iter().zip(0..).map(moved).collect();
-        let cost = estimate(&engines)?;
+        let engines = model.all_on(target, start);
+        let cost = if engines == start { best.cost } else { estimate(&engines)? };
         if is_cheaper(cost, best.cost) {
             best = Best { engines, cost };
         }
@@ -58,6 +75,8 @@ struct Descent<'a> {
     model: &'a Model<'a>,
     /// The best placement if launches were free.
     ideal: &'a [u32],
+    /// How often a cut may expand each engine.
+    rounds: usize,
     engines: Vec<u32>,
     labels: Vec<u32>,
     launches: f64,
@@ -122,7 +141,7 @@ impl Descent<'_> {
 
     fn cut_along(&mut self, line: &[u32]) -> Result<()> {
         let mut moved = self.engines.clone();
-        settle(self.model, line, &mut moved, &mut self.budget)?;
+        settle(self.model, line, &mut moved, self.rounds, &mut self.budget)?;
         if moved != self.engines {
             std::mem::swap(&mut self.engines, &mut moved);
             if !self.accept(self.model.without_launches(&self.engines))? {
