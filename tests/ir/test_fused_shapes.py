@@ -8,9 +8,12 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from passmgr.ir import ort
 from passmgr.ir.analysis.facts import Fact, is_concrete
 from passmgr.ir.analysis.shapes import Shapes
+from passmgr.ir.analysis.type_constraints import constrained_types
 from passmgr.ir.analysis.work import work_of
+from passmgr.ir.reading import read_model
 
 
 def f(*shape, dtype=np.float32):
@@ -127,6 +130,27 @@ def test_facts_and_work_are_those_of_a_run(op, inputs, outputs, attributes, flop
     work = work_of(model.graph[0])
     assert work.is_matrix == (flops is not None)
     assert flops in (None, ..., work.flops)
+
+
+def test_types_that_follow_from_definitions_are_those_of_a_run():
+    typed = total = 0
+    for op, inputs, outputs, attributes, _ in CASES:
+        proto, feeds = model_of(op, inputs, outputs, **attributes)
+        names = [output.name for output in proto.graph.output]
+        found = constrained_types(proto, names)
+        for name, fact in zip(names, facts_and_results(proto, feeds)[1], strict=True):
+            assert found.get(name, fact.dtype) == fact.dtype, (op, name)
+        typed, total = typed + len(found), total + outputs
+    assert typed > total / 2
+
+
+def test_fused_operators_in_a_row_are_typed_without_a_session(monkeypatch):
+    monkeypatch.delattr(ort, "open_session")
+    proto = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float16[2] x) => (float16[2] y) {
+            a = com.microsoft.Gelu(x) b = Neg(a) c = com.microsoft.Gelu(b) y = Neg(c) }""")
+    assert [node.outputs[0].dtype for node in read_model(proto).graph] == [ir.DataType.FLOAT16] * 4
 
 
 @pytest.mark.parametrize("op", [".MaxPool", ".AveragePool", ".LpPool"])

@@ -7,6 +7,7 @@ shape to be true in every run asks `passmgr.ir.analysis.shapes` instead.
 
 import functools
 import re
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -150,23 +151,33 @@ def _contradiction(error: Exception) -> ModelError:
 
 def _completed(typed: onnx.ModelProto) -> onnx.ModelProto:
     """Ask ONNX Runtime about the results that ONNX cannot type, such as those of its own ops."""
-    graph = typed.graph
-    known = {i.name for i in (*graph.value_info[:], *graph.output) if i.type.WhichOneof("value")}
-    missing = [
-        name for node in graph.node[:] for name in node.output[:] if name and name not in known
-    ]
-    added = [
-        onnx.ValueInfoProto(name=argument.name, type=type_proto)
-        for argument in (_runtime_view(typed, missing) or [] if missing else [])
-        if (type_proto := _parsed_type(argument.type)) is not None
-    ]
-    if not added:
-        return typed
-    graph.value_info.extend(added)
-    try:
-        return _infer(typed, strict=False)  # bodies may read what was just typed
-    except (*INFERENCE_ERRORS, ValueError, RuntimeError):
-        return typed
+    for source in (_by_definitions, _by_session):  # the second takes as long as loading the model
+        graph = typed.graph
+        known = {
+            i.name for i in (*graph.value_info[:], *graph.output) if i.type.WhichOneof("value")
+        }
+        names = (name for node in graph.node[:] for name in node.output[:])
+        if not (missing := [name for name in names if name and name not in known]):
+            break
+        if added := source(typed, missing):
+            graph.value_info.extend(onnx.helper.make_value_info(*pair) for pair in added.items())
+            with suppress(*INFERENCE_ERRORS, ValueError, RuntimeError):
+                typed = _infer(typed, strict=False)  # bodies may read what was just typed
+    return typed
+
+
+def _by_definitions(proto: onnx.ModelProto, names: list[str]) -> dict[str, onnx.TypeProto]:
+    from passmgr.ir.analysis.type_constraints import constrained_types  # imports the runtime
+
+    tensor = functools.cache(functools.partial(onnx.helper.make_tensor_type_proto, shape=None))
+    # An output that gets a type here, without a shape, would never get the shape.
+    inner = set(names).difference(info.name for info in proto.graph.output)
+    return {name: tensor(dtype) for name, dtype in constrained_types(proto, inner).items()}
+
+
+def _by_session(proto: onnx.ModelProto, names: list[str]) -> dict[str, onnx.TypeProto]:
+    types = ((each.name, _parsed_type(each.type)) for each in _runtime_view(proto, names) or ())
+    return {name: type_proto for name, type_proto in types if type_proto is not None}
 
 
 def _runtime_view(proto: onnx.ModelProto, names: list[str]) -> list[Any] | None:

@@ -32,7 +32,7 @@ class Symbol:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and self.terms == other.terms
+        return type(other) is Symbol and self.terms == other.terms
 
     def __repr__(self) -> str:
         return " + ".join(
@@ -47,6 +47,8 @@ class Symbol:
         return _dim(terms)
 
     def __mul__(self, other: "Dim") -> "Dim":
+        if type(other) is int and other == 1:  # as each product of sizes starts
+            return self
         terms: _Terms = {}
         for left, first in self.terms.items():
             for right, second in _terms(other).items():

@@ -42,7 +42,7 @@ UNKNOWN = Fact()
 
 def is_concrete(dims: Sequence[Dim] | None) -> TypeGuard[Sequence[int]]:
     """Tell whether the dimensions are known, and none is symbolic."""
-    return dims is not None and not any(isinstance(dim, Symbol) for dim in dims)
+    return dims is not None and Symbol not in map(type, dims)
 
 
 def operand(

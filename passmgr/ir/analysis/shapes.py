@@ -449,6 +449,7 @@ def _normalised(content: Array) -> Array | None:
 
 def _is_possible(shape: Sequence[Dim]) -> bool:
     """Tell whether a tensor could have the shape."""
-    return len(shape) <= MAX_CONTENT and all(
-        isinstance(dim, Symbol) or 0 <= dim < FOREVER for dim in shape
-    )
+    for dim in shape:
+        if type(dim) is not Symbol and not 0 <= dim < FOREVER:  # type: ignore[operator]
+            return False
+    return len(shape) <= MAX_CONTENT
