@@ -47,7 +47,7 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        given = (*projections, mask, False, False, mask_type)
+        given: tuple[Any, ...] = (*projections, mask, False, False, mask_type)
         return _attention(x, x, x, width, heads, *given)[0]
 
     def feed_forward(x: Any) -> Any:

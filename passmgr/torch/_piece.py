@@ -24,6 +24,7 @@ from passmgr.torch._weights import Weights
 
 _FAULTS = (EngineError, InputError, ModelError, PassError, PlacementError)
 _MOST_MODULES = 64
+_MOST_WARNINGS = 8
 _MOST_SHAPES = 4096
 
 
@@ -67,7 +68,7 @@ class Piece:
         self._unfrozen: Weights[_Builds] = Weights((), _Builds, compares=False)
         self._modules_seen = 0
         self._recut: Cut | None = None
-        self._warned = False
+        self._warned: set[str] = set()
 
     def __call__(self, *args: Any) -> Any:
         if self._recut:
@@ -75,9 +76,7 @@ class Piece:
         if any(args[place].lt(0).any() for place in self._indices):
             return self._in_torch(args, "an index is negative")
         if any(_has_nan(args[place]) for place in self._others):
-            return self._in_torch(
-                args, "an input holds NaN, which engines treat each their own way"
-            )
+            return self._in_torch(args, "an input holds NaN")  # which ONNX's Max may drop
         if (route := self._route(args)) is None:
             return self(*args)
         if route.build is None:
@@ -99,8 +98,8 @@ class Piece:
         results = self._module.forward(*args)
         steps = steps_in_torch(dict.fromkeys(filter(computes, self._module.graph.nodes), reason))
         ran(steps)
-        if not self._warned:
-            self._warned = True
+        if reason not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(reason)
             warn(f"The part with {listing(steps[0].nodes, 2)} runs in torch: {reason}.")
         return results
 

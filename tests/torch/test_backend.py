@@ -218,7 +218,8 @@ def test_torch_answers_where_there_is_nan():
     assert run(fast, torch.ones(3))[1] == ["cpu"]
     with pytest.warns(PassmgrWarning, match="an input holds NaN"):
         assert fast(torch.tensor([1, torch.nan, 3]))[0].isnan()
-    assert run(fast, -torch.ones(3))[1] == ["an engine gave NaN"]
+    with pytest.warns(PassmgrWarning, match="gave NaN"):
+        assert run(fast, -torch.ones(3))[1] == ["an engine gave NaN"]
 
 
 def test_torchs_fused_layers_are_opened_up():

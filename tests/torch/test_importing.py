@@ -66,7 +66,7 @@ def test_reasons_name_the_layers(program, tmp_path):
 def test_keywords_and_nested_values_and_the_module_is_left_alone():
     module, x, mask = Encoder(), torch.randn(3, 4), torch.rand(3, 4)
     before = dict(vars(module))
-    model = passmgr.optimize((module, (x,), {"masks": [mask], "scale": 3}))
+    model = passmgr.optimize((module, (x,), {"masks": [x], "scale": 3}))
     assert vars(module) == before
     wanted = module(x, masks=[mask], scale=3)
     module.blocks[0].weight.data.zero_()  # the model has its own copy

@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
 from passmgr.errors import ModelError, PassmgrWarning, listing
 from passmgr.ir.importers.torch import naming
@@ -20,6 +21,7 @@ from passmgr.ir.importers.torch.translations import TRANSLATIONS
 from passmgr.ir.structure import all_graphs
 from passmgr.wording import one_line
 
+_CHATTY = ("torch.onnx", "torch.export", "torch._subclasses.fake_tensor")
 _FORMS = (
     "Give (module, inputs), where inputs is a tensor, a tuple of arguments or a dict of keyword "
     "arguments, or (module, args, kwargs), or what torch.export.export returns."
@@ -90,6 +92,8 @@ def _captured(source: Any) -> ExportedProgram:
             raise ModelError(f"it is given as ({kinds}). {_FORMS}")
     if isinstance(module, torch.jit.ScriptModule):
         raise ModelError("it is TorchScript. Give the module that it was made from.")
+    # One tensor that is given twice would be traced as one input.
+    args, kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
     return capture(_twin(getattr(module, "_orig_mod", module), {}), tuple(args), kwargs)
 
 
@@ -106,11 +110,11 @@ def _twin(module: Any, made: dict[Any, Any]) -> Any:
 @contextmanager
 def _step(failure: str, way_out: str) -> Iterator[None]:
     """Keep torch's chatter off the screen, and boil its pages of error down to the cause."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export")]
+    loggers = [logging.getLogger(name) for name in _CHATTY]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.CRITICAL)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
             yield
