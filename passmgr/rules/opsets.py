@@ -550,6 +550,7 @@ def _says_nothing(draft: Draft, name: str, schema: onnx.defs.OpSchema) -> bool:
     return bool(draft.get(name) == (usual.decode() if isinstance(usual, bytes) else usual))
 
 
+@functools.cache
 def type_name(dtype: ir.DataType) -> str:
     """Return a tensor's type as ONNX's definitions write it."""
     return f"tensor({dtype.name.lower()})"
@@ -559,6 +560,13 @@ def unfit_type(
     schema: onnx.defs.OpSchema, inputs: Sequence[str | None], outputs: Sequence[str | None]
 ) -> str | None:
     """Return the first type that the definition lacks, or that differs from one it is tied to."""
+    return _unfit_type(schema, tuple(inputs), tuple(outputs))
+
+
+@functools.lru_cache(4096)
+def _unfit_type(
+    schema: onnx.defs.OpSchema, inputs: Sequence[str | None], outputs: Sequence[str | None]
+) -> str | None:
     tied: dict[str, str] = {}
     for types, formals in ((inputs, schema.inputs), (outputs, schema.outputs)):
         for index, name in enumerate(types if formals else ()):

@@ -63,7 +63,7 @@ def _packed(proto: onnx.TensorProto) -> bytes:
     """Return the bytes of the usual scales and zero points, which are stored as numbers."""
     field, code = _FIELDS.get(proto.data_type, ("", ""))
     numbers = getattr(proto, field)[:] if field else ()
-    if any(number != number for number in numbers):  # a NaN may lose its bits as a double
+    if code == "f" and math.isnan(sum(numbers)):  # a NaN may lose its bits as a double
         return b""
     try:
         return struct.pack(f"<{len(numbers)}{code}", *numbers)
