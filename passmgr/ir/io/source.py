@@ -5,9 +5,9 @@ import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from passmgr._core import MAX_NESTING, OnnxFile, check_encoding
@@ -107,7 +107,7 @@ def _schema() -> list[list[tuple[int, str, int, bool]]]:
     """Describe the messages of the installed onnx package, as `check_encoding` takes them."""
     messages = [onnx.ModelProto.DESCRIPTOR]
 
-    def kind(field: FieldDescriptor) -> tuple[str, int]:
+    def kind(field: Any) -> tuple[str, int]:
         if inner := field.message_type:
             messages.extend({inner}.difference(messages))
             return "message", messages.index(inner)

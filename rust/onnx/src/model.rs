@@ -159,6 +159,8 @@ pub struct Model {
     /// The graphs that are in use, depth first.
     pub(crate) order: Vec<usize>,
     pub(crate) functions: Vec<Bytes>,
+    /// The functions that [`Self::outline`] made, as runs of whole fields.
+    pub(crate) outlined: Vec<Bytes>,
     /// One for each graph, or none while they are not known.
     pub(crate) wirings: Vec<Wiring>,
 }
@@ -182,6 +184,7 @@ impl Model {
             graphs: vec![main],
             order: vec![0],
             functions: Vec::new(),
+            outlined: Vec::new(),
             wirings: Vec::new(),
         }
     }
@@ -279,6 +282,7 @@ impl Model {
         out.nest(model::GRAPH, self.graphs[0].encode(&mut encoded, gaps));
         copy_before(model::FUNCTIONS, &mut out);
         self.functions.iter().for_each(|function| out.put(model::FUNCTIONS, function));
+        self.outlined.iter().for_each(|fields| out.extend(fields));
         copy_before(u32::MAX, &mut out);
         out
     }

@@ -21,11 +21,12 @@ impl Model {
             let old = node.get(node::NAME);
             let numbered = || [node.get(node::OP_TYPE), format!("_{number}").as_bytes()].concat();
             let wanted = if old.is_empty() { numbered() } else { old.to_vec() };
-            let mut name = wanted.clone();
+            let (length, mut name) = (wanted.len(), wanted);
             while taken.contains(&name[..]) || made.contains(&name) {
-                let suffix: &mut usize = suffixes.entry(wanted.clone()).or_default();
+                name.truncate(length);
+                let suffix: &mut usize = suffixes.entry(name.clone()).or_default();
                 *suffix += 1;
-                name = [&wanted, format!("_{suffix}").as_bytes()].concat();
+                name.extend(format!("_{suffix}").bytes());
             }
             renamed.push((number, with_text(&node.bytes, node::NAME, Some(&name)), old.is_empty()));
             made.insert(name);

@@ -6,7 +6,7 @@ use passmgr_core::NONE;
 use prost::bytes::Bytes;
 
 use crate::model::{Graph, Node};
-use crate::tag::{attribute, entry, function, kind, node};
+use crate::tag::{attribute, entry, function, graph::NODE, kind, model, node};
 use crate::wire::{put, put_integer};
 use crate::wiring::Wiring;
 use crate::{Gaps, Model, Result, misuse};
@@ -38,9 +38,17 @@ pub struct Regions<'a> {
 
 struct Part<'a> {
     rank: usize,
-    /// Positions in its graph.
-    nodes: Vec<usize>,
+    nodes: &'a [u32],
+    /// The number of its graph's first node.
+    first: usize,
     shared: Option<&'a Region>,
+}
+
+impl Part<'_> {
+    /// The positions of its nodes in their graph.
+    fn places(&self) -> impl DoubleEndedIterator<Item = usize> {
+        self.nodes.iter().map(|&number| number as usize - self.first)
+    }
 }
 
 impl Model {
@@ -50,20 +58,22 @@ impl Model {
     pub fn outline(&mut self, regions: &Regions) -> Result<()> {
         self.wire(None)?;
         let (parts, wirings) = (self.parts(regions)?, take(&mut self.wirings));
-        let mut functions = vec![Bytes::new(); regions.ends.len()];
+        let mut functions = Vec::new();
         let mut encoded = vec![Vec::new(); self.graphs.len()];
         // Inner graphs first: moving a node copies its bodies.
         for (&number, parts) in self.order.iter().zip(&parts).rev() {
             let graph = &mut self.graphs[number];
             graph.nodes.iter_mut().for_each(|node| node.close(&mut encoded));
-            outline(graph, &wirings[number], parts, &mut functions);
+            let own = outline(graph, &wirings[number], parts);
+            functions.extend(parts.first().map(|first| (first.rank, own)));
             if number > 0 {
                 encoded[number] = graph.encode(&mut [], &Gaps::new()).joined();
             }
         }
         self.order.truncate(1);
         self.graphs.truncate(1);
-        self.functions.extend(functions.into_iter().filter(|function| !function.is_empty()));
+        functions.sort_unstable_by_key(|(rank, _)| *rank);
+        self.outlined.extend(functions.into_iter().map(|(_, own)| own));
         Ok(())
     }
 
@@ -85,8 +95,7 @@ impl Model {
             if nodes.is_empty() || !nodes.iter().all(is_own) || (shared.is_none() && kind != NONE) {
                 return misuse("A partition needs a kind, and nodes of its own from one graph.");
             }
-            let nodes = nodes.iter().map(|&number| number as usize - own.start).collect();
-            parts[home].push(Part { rank, nodes, shared });
+            parts[home].push(Part { rank, nodes, first: own.start, shared });
             start = end as usize;
         }
         Ok(parts)
@@ -97,10 +106,12 @@ fn present(values: &[u32]) -> impl DoubleEndedIterator<Item = usize> {
     values.iter().filter(|&&value| value != NONE).map(|&value| value as usize)
 }
 
-fn outline(graph: &mut Graph, wiring: &Wiring, parts: &[Part], functions: &mut [Bytes]) {
+/// Returns the functions, as fields of the model. There may be a million, so they share a buffer,
+/// as do their calls.
+fn outline(graph: &mut Graph, wiring: &Wiring, parts: &[Part]) -> Bytes {
     let mut rank_of = vec![usize::MAX; graph.nodes.len()];
     for part in parts {
-        part.nodes.iter().for_each(|&node| rank_of[node] = part.rank);
+        part.places().for_each(|node| rank_of[node] = part.rank);
     }
     let home = |value: usize| rank_of.get(wiring.values[value].producer as usize).copied();
     let mut leaves: Vec<_> = wiring.values.iter().map(|value| value.output != NONE).collect();
@@ -112,22 +123,23 @@ fn outline(graph: &mut Graph, wiring: &Wiring, parts: &[Part], functions: &mut [
     let outside = old.iter().zip(&rank_of).filter(|(_, rank)| **rank == usize::MAX);
     graph.nodes.extend(outside.map(|(node, _)| node.clone()));
     let mut last_reader = vec![usize::MAX; wiring.values.len()];
+    let [mut functions, mut calls, mut body, mut call, mut positions] = [const { Vec::new() }; 5];
     for part in parts {
         let Some(shared) = part.shared else {
-            graph.nodes.extend(part.nodes.iter().map(|&at| with_position(&old[at], at)));
+            part.places().for_each(|at| put(&mut calls, NODE, &with_position(&old[at], at)));
             continue;
         };
         let mut is_new =
             |value: usize| std::mem::replace(&mut last_reader[value], part.rank) != part.rank;
-        let read = part.nodes.iter().flat_map(|&node| present(wiring.reads.of(node)));
+        let read = part.places().flat_map(|node| present(wiring.reads.of(node)));
         let inputs: Vec<_> = read.filter(|&v| home(v) != Some(part.rank) && is_new(v)).collect();
-        let results = || part.nodes.iter().flat_map(|&node| present(wiring.results.of(node)));
+        let results = || part.places().flat_map(|node| present(wiring.results.of(node)));
         // Dead code still needs a result, for a function without one is not valid.
         if !results().any(|value| leaves[value]) {
             results().next_back().inspect(|&last| leaves[last] = true);
         }
         let name = format!("partition_{}", part.rank);
-        let (mut body, mut call) = (Vec::new(), Vec::new());
+        [&mut body, &mut call, &mut positions].into_iter().for_each(Vec::clear);
         put(&mut body, function::NAME, name.as_bytes());
         for value in inputs {
             put(&mut body, function::INPUT, &wiring.names[value]);
@@ -137,7 +149,7 @@ fn outline(graph: &mut Graph, wiring: &Wiring, parts: &[Part], functions: &mut [
             put(&mut body, function::OUTPUT, &wiring.names[value]);
             put(&mut call, node::OUTPUT, &wiring.names[value]);
         }
-        part.nodes.iter().for_each(|&node| put(&mut body, function::NODE, &old[node].bytes));
+        part.places().for_each(|node| put(&mut body, function::NODE, &old[node].bytes));
         body.extend(&shared.function);
         for value in results().filter(|&value| !leaves[value]) {
             if let Some(described) =
@@ -146,24 +158,25 @@ fn outline(graph: &mut Graph, wiring: &Wiring, parts: &[Part], functions: &mut [
                 put(&mut body, function::VALUE_INFO, &described);
             }
         }
-        functions[part.rank] = body.into();
+        put(&mut functions, model::FUNCTIONS, &body);
         put(&mut call, node::NAME, name.as_bytes());
         put(&mut call, node::OP_TYPE, name.as_bytes());
         call.extend(&shared.call);
-        let mut positions = Vec::new();
         put(&mut positions, attribute::NAME, POSITIONS);
-        part.nodes.iter().for_each(|&at| put_integer(&mut positions, attribute::INTS, at as u64));
+        part.places().for_each(|at| put_integer(&mut positions, attribute::INTS, at as u64));
         put_integer(&mut positions, attribute::TYPE, kind::INTS as u64);
         put(&mut call, node::ATTRIBUTE, &positions);
-        graph.nodes.push(Node::new(call.into()));
+        put(&mut calls, NODE, &call);
     }
+    graph.rest.insert(0, (NODE, calls.into()));
     graph.infos.extend(infos.into_iter().flatten());
+    functions.into()
 }
 
-fn with_position(node: &Node, position: usize) -> Node {
+fn with_position(node: &Node, position: usize) -> Vec<u8> {
     let (mut pair, mut noted) = (Vec::new(), node.bytes.to_vec());
     put(&mut pair, entry::KEY, POSITION);
     put(&mut pair, entry::VALUE, position.to_string().as_bytes());
     put(&mut noted, node::METADATA, &pair);
-    Node::new(noted.into())
+    noted
 }

@@ -15,6 +15,9 @@ use pyo3::types::PyBytes;
 
 use crate::{Input, call};
 
+/// Each piece of a file is copied on its way out.
+const LONGEST_PIECE: usize = 1 << 20;
+
 type Encoded<'py> = Bound<'py, PyBytes>;
 type Numbers<'py> = Bound<'py, PyArray1<u32>>;
 
@@ -200,12 +203,18 @@ impl OnnxFile {
     /// The length of the encoded file, and its pieces: each a slice, or the name of a gap.
     fn pieces(&self, py: Python<'_>, gaps: Gaps) -> PyResult<(usize, Vec<Py<PyAny>>)> {
         let rope = always(py, || self.0.encode_with(&gaps))?;
-        let size = rope.size();
-        let pieces = rope.into_pieces().map(|piece| match piece {
-            Piece::Bytes(bytes) => Slice(bytes).into_py_any(py),
-            Piece::Gap(_, name) => name.into_py_any(py),
-        });
-        Ok((size, pieces.collect::<PyResult<_>>()?))
+        let (size, mut pieces) = (rope.size(), Vec::new());
+        for piece in rope.into_pieces() {
+            match piece {
+                Piece::Gap(_, name) => pieces.push(name.into_py_any(py)?),
+                Piece::Bytes(bytes) => {
+                    for part in bytes.chunks(LONGEST_PIECE) {
+                        pieces.push(Slice(bytes.slice_ref(part)).into_py_any(py)?);
+                    }
+                }
+            }
+        }
+        Ok((size, pieces))
     }
 }
 
