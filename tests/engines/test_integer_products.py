@@ -149,3 +149,11 @@ def test_weights_too_small_to_saturate_keep_the_faster_kernels(largest, kept):
     integer_products.make_products_exact(proto, None)
     assert (proto.graph.node[-2].input[1] == "w") == kept
     assert (onnx_runtime(proto, feeds)["y"] == values["a"].astype(int) @ values["w"]).all()
+
+
+def test_weights_of_eight_bit_floats_are_not_shifted_as_integers():
+    text = """g (uint8[1,2] x) => (uint8[1,1] y)
+        <float[2,1] w = {0.5, 1.75}, float s = {1}, float z = {0}, uint8 u = {0}> {
+        b = Cast<to=20>(w) zero = Cast<to=20>(z) y = QLinearMatMul(x, s, u, b, s, zero, s, u) }"""
+    with pytest.raises(passmgr.PassmgrError, match="no kernel for QLinearMatMul"):
+        passmgr.compile(model(text, 21), ["cpu"])

@@ -198,7 +198,8 @@ def _to_shift(node: onnx.NodeProto, known: ChainMap[str, _Known]) -> list[tuple[
     operands = _operands(node)
     if operands is None or TensorProto.INT8 in types(operands.data):
         return []
-    return [pair for pair in operands.weights if TensorProto.UINT8 not in types(pair)]
+    signed = {TensorProto.UNDEFINED, TensorProto.INT8}
+    return [pair for pair in operands.weights if types(pair) <= signed]
 
 
 def _constant(name: str, data: ArrayLike) -> onnx.NodeProto:
