@@ -26,6 +26,7 @@ from passmgr.testing._worker import reference_runs
 
 EQUIVALENT = {
     "ONNX Runtime cannot run it": r"(ImageDecoder|SwiGLU)\..*|(RNN|GRU|LSTM)\.layout .*",
+    "ONNX Runtime ignores it": r"CastLike\.round_mode .*",
     "the weight's shape says the same": r"\w*Conv\w*\.kernel_shape drop .*",
     "it only sets the precision of inner steps, or how work is cut up": (
         r"\w+\.(stash_type|softmax_precision|chunk_size) .*"

@@ -154,6 +154,10 @@ class _CompiledCase:
                     if all(np.isfinite(array).all() for array in floats):
                         raise
                     continue  # a device without NaN or infinity may say so, and must not answer
+                except Exception:
+                    if _is_empty(self.runs[0][0]) or not _is_empty(inputs):
+                        raise
+                    continue  # and so may one that could not know that a size would be 0
             if fault := mismatch(given, inputs, 0):
                 raise _EngineFault(f"run wrote into an input: {fault.removeprefix('output ')}.")
             if fault := _form_fault(outputs, expected):
@@ -519,6 +523,10 @@ def _loader(target: Target, options: Options) -> Engine:
 def _takes(node: ir.Node, verdicts: Mapping[ir.Node, Verdict]) -> bool:
     inner = [n for n in inner_nodes(node) if not is_constant_node(n)]
     return all(verdicts.get(each) for each in (node, *inner))
+
+
+def _is_empty(inputs: Feeds) -> bool:
+    return not all(array.size for array in arrays_in([*inputs.values()]))
 
 
 def _named(values: Iterable[ir.Value], run: Feeds) -> dict[str, Any]:

@@ -105,6 +105,8 @@ def _clip(d: Draft) -> list[Any]:
 def _cast(d: Draft) -> list[Any]:
     b, is_like = d.b, d.op == "CastLike"
     allowed, hidden = type_codes(d.schema, "T2"), None
+    if is_like:
+        d.fix(round_mode=None)  # which ONNX Runtime's CastLike ignores
     if b.style.every_type and d.has("round_mode"):
         hidden = TensorProto.FLOAT8E8M0
     elif b.style.every_type and d.has("saturate"):

@@ -99,8 +99,17 @@ KEPT = [
     case("y = QuantizeLinear(x, S)", x=f4(3), S=f4([0.5])),
     case("y = Add(x, x)", x=np.uint8([200, 3])),
     case("y = Add(x, x) z = Less(x, A)", x=i4([BIG, BIG + 1]), A=i4(BIG + 1)),
+    case("y = RoiAlign(x, r, I)", x=floats(1, 2, 6, 6), r=f4([[0, 1, 4, 4]]), I=[0]),
+    case("y = LRN<size=3, alpha=1.5, bias=0.375>(x)", x=floats(1, 4, 2, 2)),
+    case("y = LpPool<ceil_mode=1, kernel_shape=[3], strides=[2]>(x)", x=floats(1, 2, 6)),
+    case("y = Flatten<axis=2>(any)", any=floats(0, 3, 4)),
+    case("y = Flatten<axis=-1>(any) z = Flatten<axis=2>(x)", 11,
+         any=floats(2, 3, 4), x=floats(3, 0, 2)),
+    case("y = QuantizeLinear<axis=-1>(any, S)", any=abs(floats(2, 2, 2)), S=f4([0.5, 0.25])),
 ]  # fmt: skip
 MAY_MOVE = [
+    case("y, z = MaxPool<kernel_shape=[2, 2], storage_order=1>(x)", x=floats(1, 1, 3, 4)),
+    case("y = Unique<axis=1>(any)", any=floats(0, 3, 4)),
     case("y = Mod(x, A) z = Div(x, A)", x=i4([123456789]), A=i4([3])),
     case("y = ReduceSum(x)", x=i4([16777217, 100000002])),
     case("y = Pad(x, P, A)", x=i4([BIG]), A=i4(BIG), P=[1, 0]),

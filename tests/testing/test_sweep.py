@@ -25,6 +25,7 @@ from tests.testing.test_wrong_passes import as_pass
 
 CANNOT_RUN = {"ImageDecoder", "SwiGLU"}
 NEVER_SET = {
+    "CastLike.round_mode",  # ONNX Runtime ignores it
     "Constant.sparse_value",  # ONNX's checker lets nothing read it
     "GRU.layout",  # ONNX Runtime refuses these three
     "LSTM.layout",

@@ -16,6 +16,7 @@ _KNOWN_OPSET = 23
 """OpenVINO reads a node of any later opset as one of this, without the attributes added since."""
 _IGNORED = {
     "LSTM": ("input_forget",),
+    "MaxPool": ("storage_order",),
     "Resize": ("antialias", "exclude_outside", "keep_aspect_ratio_policy"),
     "Unique": ("sorted",),
 }
@@ -160,6 +161,8 @@ def _gather_elements(op: _Node) -> str | None:
 
 
 def _lrn(op: _Node) -> str | None:
+    if op["bias"] % 1:
+        return "if its bias is no whole number"
     dims = op.dims(0)
     return None if dims and is_concrete(dims[1:2]) else "if its number of channels is unknown"
 
@@ -177,6 +180,8 @@ def _pool(op: _Node) -> str | None:
     count = len(kernel := op["kernel_shape"])
     strides, gaps = (op[name] or [1] * count for name in ("strides", "dilations"))
     pads = op["pads"] or [0] * 2 * count
+    if op.node.op_type == "LpPool" and max(strides) > 1:
+        return "with ceil_mode"
     if op["count_include_pad"] and any(pads) and max(strides) > 1:
         return "with ceil_mode, if it counts its padding"
     rows = zip(kernel, strides, gaps, pads[count:], strict=False)
@@ -198,6 +203,9 @@ def _quantise(op: _Node) -> str | None:
         return "in blocks"
     if op.dims(0) == () and op.dims(1) != ():
         return "for a scalar whose scale is a vector"
+    dims, is_per_axis = op.dims(0), len(op.numbers(1) or ()) > 1
+    if is_per_axis and not (dims and (is_concrete(dims) or op["axis"] % len(dims) < 2)):
+        return "along a later axis than the second, on unknown sizes"
     return "if its scale is computed" if op.is_variable(1) else None
 
 
@@ -252,6 +260,12 @@ def _tile(op: _Node) -> str | None:
     return None if is_few else "if it computes the repeats of over two axes"
 
 
+def _unique(op: _Node) -> str | None:
+    dims = op.dims(0)
+    is_filled = dims is not None and is_concrete(dims) and all(dims)
+    return None if op["axis"] is None or is_filled else "along an axis, if it may be empty"
+
+
 _FORMS: dict[str, Callable[[_Node], str | None]] = {
     "Attention": _attention,
     "ConvTranspose": _conv_transpose,
@@ -269,6 +283,7 @@ _FORMS: dict[str, Callable[[_Node], str | None]] = {
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,
+    "Unique": _unique,
     "com.microsoft::FusedMatMul": _fused_matmul,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),

@@ -138,11 +138,41 @@ def _compare_with_zero(cast: ir.Node, part: ir.Model) -> None:
         _become(cast, "Not", _before(cast, "Equal", x, _scalar(cast, 0, x.dtype)))
 
 
+def _flatten_by_sizes(flatten: ir.Node, part: ir.Model) -> None:
+    """Its Flatten puts the operand's first size where a product of sizes is 0."""
+    [x] = flatten.inputs
+    if x is None or x.shape is None or (x.shape.is_static() and 0 not in x.shape):
+        return
+    axes, axis = range(len(x.shape)), attribute(flatten, "axis", 1)
+    if len(axes[:axis]) < 2:
+        return
+    shape = _before(flatten, "Shape", x)
+
+    def product(some: range) -> ir.Value:
+        total = _scalar(flatten, [1], ir.DataType.INT64)
+        for k in some:
+            size = _before(flatten, "Gather", shape, _scalar(flatten, [k], ir.DataType.INT64))
+            total = _before(flatten, "Mul", total, size)
+        return total
+
+    sizes = _before(flatten, "Concat", product(axes[:axis]), product(axes[axis:]), axis=0)
+    flatten.attributes.clear()
+    flatten.attributes.add(ir.AttrInt64("allowzero", 1))
+    _become(flatten, "Reshape", x, sizes)
+
+
+def _spell_out_ratio(align: ir.Node, part: ir.Model) -> None:
+    """Its RoiAlign samples each bin once unless it is told otherwise."""
+    align.attributes.setdefault("sampling_ratio", ir.AttrInt64("sampling_ratio", 0))
+
+
 _CHANGES: dict[str, Callable[[ir.Node, ir.Model], None]] = {
     "Concat": _hide_rotation,
+    "Flatten": _flatten_by_sizes,
     "Pad": _pad_then_crop,
     "Range": _end_at_start,
     "Relu": _keep_nan,
+    "RoiAlign": _spell_out_ratio,
     "Where": _select_by_mask,
     **dict.fromkeys(("Cast", "CastLike"), _compare_with_zero),
     **dict.fromkeys(_MIRRORED, _mirror),
@@ -155,7 +185,7 @@ def _before(node: ir.Node, op: str, *inputs: ir.Value | None, **attributes: Any)
     return made.outputs[0]
 
 
-def _scalar(node: ir.Node, number: float, dtype: ir.DataType) -> ir.Value:
+def _scalar(node: ir.Node, number: float | list[int], dtype: ir.DataType) -> ir.Value:
     return _before(node, "Constant", value=ir.Tensor(np.array(number, dtype.numpy())))
 
 
