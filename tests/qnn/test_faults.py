@@ -11,7 +11,8 @@ IMAGE = np.random.default_rng(0).standard_normal((1, 1, 6, 6)).astype("f")
 INTEGERS = np.int32([-1999, -7, -1, 0, 5, 1234])
 CONSTANTS = """<int64[4] nine={1, 1, 9, 9}, float[4] shrink={1, 1, 0.6, 0.6}, int32 two={2},
     int32 seven={7}, int64[8] outer={0, 2, 1, 2, 0, 2, 1, 1},
-    int64[8] pads={0, 0, 0, 0, 0, 0, 1, 1}, float[1,1,2,2] w={1, 2, 3, 4}>"""
+    int64[8] pads={0, 0, 0, 0, 0, 0, 1, 1}, float[1,1,2,2] w={1, 2, 3, 4},
+    int64[8] pads_around={0, 0, 1, 1, 0, 0, 1, 2}>"""
 CASES = {
     "bytes to floats": (np.uint8([0, 1, 2, 200, 255]), "Cast<to=1>(x)"),
     "uneven pads": (IMAGE, "AveragePool<kernel_shape=[2,2], pads=[0,0,1,1]>(x)"),
@@ -23,6 +24,8 @@ CASES = {
     ),
     "pads at the end": (IMAGE, "Pad(x, pads)"),
     "edge of channels": (IMAGE, 'Pad<mode="edge">(x, outer)'),
+    "edge of rows": (IMAGE, 'Pad<mode="edge">(x, pads_around)'),
+    "nothing reduced": (IMAGE, "ReduceLogSumExp<noop_with_empty_axes=1>(x)"),
     "one channel": (IMAGE, "Conv<strides=[3,1]>(x, w)"),
     "wide maximum": (IMAGE, "MaxPool<kernel_shape=[4,4], strides=[2,3], pads=[3,2,3,0]>(x)"),
     "hard swish": (IMAGE, "HardSigmoid<alpha=0.16666667>(x) y = Mul(x, a)"),
@@ -50,6 +53,28 @@ def test_the_result_is_right(name):
     if dtype == "int32":
         assert outputs["y"].tolist() == onnx_runtime(proto, {"x": x})["y"].tolist()
     assert name in MAY_LEAVE or layout(built) == ["qnn"]
+
+
+ANY = "float[?,?,?,?] y"
+OTHERS = {
+    "bounds as attributes": (10, ANY, "y = Clip<min=0.0, max=0.5>(x)"),
+    "regions without half pixels": (13, ANY, "y = RoiAlign(x, box, first)"),
+    "a coupled gate":
+        (17, ANY, "s = Squeeze(x, first) y = LSTM<hidden_size=1, input_forget=1>(s, w, r)"),
+    "equal values": (17, f"{ANY}, int64[?,?,?,?] z", "s = Floor(x) y, z = TopK(s, three)"),
+    "a computed shape": (17, ANY, "t = Transpose(x) s = Shape(t) y = Reshape(x, s)"),
+    "a declared shape": (17, "float[6,6,1,1] y", "t = Transpose(x) s = Shape(t) y = Reshape(x, s)"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_it_is_right_without_a_fallback(name):
+    opset, results, body = OTHERS[name]
+    weights = f"""float[1,4] box={{0, 1, 4, 4}}, int64[1] first={{0}}, int64[1] three={{3}},
+        float[1,4,6] w={{{", ".join(["0.5", "-1", "1"] * 8)}}}, float[1,4,1] r={{1, -1, 2, 1}}"""
+    proto = model(f"g (float[1,1,6,6] x) => ({results}) <{weights}> {{ {body} }}", opset)
+    built = compiled(proto, opt_level=0, compile_fallback=False)
+    assert_near(built.run({"x": IMAGE}), proto, {"x": IMAGE})
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,10 @@ from passmgr.ir.writing import to_proto
 from passmgr.rules.applying import Applier
 from passmgr.rules.rule import installed_rules
 from passmgr.rules.search import Search
+from passmgr.testing import parse_model
 from tests.rules.drawing import Draw, Input
 from tests.rules.nodes.quantised import MS, codes, scales
+from tests.support import engine_file
 
 FLOATS = "Cast Add Sub Mul Div Floor Round Less Equal Where Min Max ReduceMin ReduceMax"
 MOVES = "Reshape Slice Transpose"
@@ -111,3 +113,12 @@ def test_a_large_packed_product_of_one_row_is_worth_rewriting():
     engines = [str(Path(__file__).parents[1] / "data" / "edge.toml"), "cpu"]
     with passmgr.compile(sample.model, engines, options={"input_shape": "in0:1,512"}) as compiled:
         assert [partition.engine for partition in compiled.partitions] == ["edge"]
+
+
+def test_a_product_of_eight_bit_floats_is_not_taken_for_one_of_integers(tmp_path):
+    text = """(uint8[1,2] x) => (uint8[1,1] y)
+        <float[2,1] w = {0.5, 1.75}, float s = {1}, float z = {0}, uint8 u = {0}> {
+        b = Cast<to=20>(w) zero = Cast<to=20>(z) y = QLinearMatMul(x, s, u, b, s, zero, s, u) }"""
+    engine = engine_file(tmp_path, f"ops = {f'{FLOATS} {MOVES} MatMul'.split()}")
+    model = passmgr.optimize(parse_model(text, 21), "legalize", engines=[engine, "cpu"])
+    assert [node.op_type for node in model.graph] == ["Cast", "Cast", "QLinearMatMul"]

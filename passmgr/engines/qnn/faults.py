@@ -27,6 +27,9 @@ _OPERATORS = {
 }
 _IGNORED: dict[str, dict[str, object]] = {
     "Attention": {"left_window_size": -1, "right_window_size": -1},
+    "Clip": {"min": None, "max": None},
+    "LSTM": {"input_forget": 0},
+    "ReduceLogSumExp": {"noop_with_empty_axes": 0},
     "Resize": {"keep_aspect_ratio_policy": "stretch"},
     "SpaceToDepth": {"mode": "DCR"},
 }
@@ -156,16 +159,21 @@ def _one_hot(node: ir.Node, known: Known) -> str | None:
 
 
 def _pad(node: ir.Node, known: Known) -> str | None:
+    if attribute(node, "mode") == "edge":
+        return "from the edge"
     rank = len(known.dims(node.inputs[0]))
     pads = known.numbers(node, 1) or attribute(node, "pads", ())
     axes = [int(axis) % rank for axis in known.numbers(node, 3) or range(len(pads) // 2)]
     before, after = (dict(zip(axes, half, strict=False)) for half in (pads, pads[len(axes) :]))
-    is_outer = any(before[axis] or after[axis] for axis in axes if axis < rank - 2)
-    if is_outer and attribute(node, "mode", "constant") == "edge":
-        return "from the edge of an outer axis"
     if after.pop(rank - 1, 0) and not before[rank - 1] and any(after.values()):
         return "at only the end of its last axis, and at the end of another"
     return None
+
+
+def _reshape(node: ir.Node, known: Known) -> str | None:
+    """Only our own analysis knows the result's shape then."""
+    is_computed = any(node.inputs[1:]) and not known.numbers(node, 1)
+    return "to a computed shape" if is_computed and not is_static(node.outputs[0]) else None
 
 
 def _resize(node: ir.Node, known: Known) -> str | None:
@@ -184,6 +192,15 @@ def _resize(node: ir.Node, known: Known) -> str | None:
     is_sound = (places, rounding) in (("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil"))
     repeats = "half_pixel" in places and "round" in rounding and not any(b % a for a, b in sizes)
     return None if is_sound or repeats else f"by the nearest pixel, with {places} and {rounding}"
+
+
+def _roi_align(node: ir.Node, known: Known) -> str | None:
+    return "before opset 16" if known.model.opset_imports[""] < 16 else None
+
+
+def _top_k(node: ir.Node, _: Known) -> str | None:
+    is_read = node.outputs[1].uses() or node.outputs[1].is_graph_output()
+    return "for the indices of equal values" if is_read else None
 
 
 def _where(node: ir.Node, known: Known) -> str | None:
@@ -206,6 +223,9 @@ _FORMS: dict[str, Callable[[ir.Node, Known], str | None]] = {
     "Mod": _mod,
     "OneHot": _one_hot,
     "Pad": _pad,
+    "Reshape": _reshape,
     "Resize": _resize,
+    "RoiAlign": _roi_align,
+    "TopK": _top_k,
     "Where": _where,
 }
