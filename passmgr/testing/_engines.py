@@ -219,7 +219,7 @@ def check_engine(
     skipped, chosen = (
         [n] if isinstance(n, str) else list(n) for n in (skip, known if ops is None else ops)
     )
-    for name in set(skipped) - {*cases, *known, _WHOLE}:
+    for name in set(skipped) - {*cases, *known, _WHOLE, _DRAWN}:
         hint = suggest(name, known if name[:1].isupper() else cases) or (
             f" The cases are ONNX's operators, and {listing(cases, len(cases))}."
         )
@@ -234,21 +234,16 @@ def check_engine(
         suite = _Suite(resolved, options, tolerance, folder)
         suite.run({name: case for name, case in cases.items() if name not in skipped})
         suite.sweep([op for op in chosen if op not in skipped])
-        suite.draw(strategy, examples)  # type: ignore[arg-type]
+        if _DRAWN not in skipped:
+            suite.draw(strategy, examples)  # type: ignore[arg-type]
         if _WHOLE not in skipped:
             suite.whole()
     if suite.faults:
         lines = [f"  {case}: {fault.message}" for case, fault in suite.faults.items()]
         shown = [f"\n{case}\n{fault.shown}" for case, fault in suite.faults.items() if fault.shown]
-        raise CheckFailed(
-            "\n".join(
-                [
-                    f"The engine {suite.report.engine} failed these cases:",
-                    *lines,
-                    *shown[:_MOST_SHOWN],
-                ]
-            )
-        ) from next((f.__cause__ for f in suite.faults.values() if f.__cause__), None)
+        lines[:0] = [f"The engine {suite.report.engine} failed these cases:"]
+        cause = next((f.__cause__ for f in suite.faults.values() if f.__cause__), None)
+        raise CheckFailed("\n".join(lines + shown[:_MOST_SHOWN])) from cause
     if not suite.report.passed:
         reasons = listing(dict.fromkeys(suite.report.refused.values()), 3)
         raise CheckFailed(

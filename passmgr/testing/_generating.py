@@ -1,5 +1,6 @@
 """Generating models step by step: operators, control flow and planted patterns."""
 
+import copy
 import functools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -112,7 +113,8 @@ class Generator:
         kinds += ["favoured"] * 6 * (self.ops is None) + ["idiom"] * 2
         kind = "any" if is_lone else b.choice(kinds)
         if kind == "twin" and b.scope.nodes and not node_bodies(twin := b.scope.nodes[-1]):
-            return b.add(_varied(b, onnx.NodeProto.FromString(twin.SerializeToString())))[0]
+            twin = copy.deepcopy(twin)
+            return b.add(_varied(b, twin) if self.style.awkward else twin)[0]
         if kind == "idiom" and self.ops is None:
             return b.choice(IDIOMS)(b, b.pick("f", range(1, 5)))
         if kind == "control flow":
@@ -280,10 +282,8 @@ def _custom(b: Builder, op: str) -> Value:
 
 def _varied(b: Builder, node: onnx.NodeProto, place: int = 0) -> onnx.NodeProto:
     """Give the node, in place, another value of an attribute, or take one away."""
-    schema, first = (
-        schema_of(node.domain, node.op_type, b.opset),
-        b.known.get(*node.input[:1] or [""]),
-    )
+    schema = schema_of(node.domain, node.op_type, b.opset)
+    first = b.known.get(next(iter(node.input), ""))
     if schema is None or first is None or not first.arrays:
         return node
     names, has = sorted(schema.attributes), {each.name: each for each in node.attribute}
@@ -316,20 +316,29 @@ def finished(b: Builder, shown: Sequence[Value] = (), dead: Sequence[Value] = ()
         sample.inputs = [run[0] for run in strict_runs(sample.model, sample.inputs, made_up=True)]
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeRefusal):
         return None
-    return sample if _is_as_inferred(b, sample.model) else None
+    graph = onnx.shape_inference.infer_shapes(sample.model).graph
+    if not all(_is_true(b, info, [0]) for info in (*graph.value_info, *graph.output)):
+        return None  # ONNX Runtime and ONNX disagree on a shape
+    # An engine that needs fixed shapes takes only what is declared so, and not every model is.
+    if b.wishes is not None or not b.one_in(4):
+        for declared, info in zip(sample.model.graph.output, graph.output, strict=True):
+            pairs = zip(declared.type.tensor_type.shape.dim, _dims(info), strict=False)
+            for dim, size in pairs if _is_true(b, info, b.sets) else ():
+                if size is not None:
+                    dim.dim_value = size
+    return sample
 
 
-def _is_as_inferred(b: Builder, model: onnx.ModelProto) -> bool:
-    """Tell whether ONNX Runtime gave each value a shape that ONNX's own inference allows."""
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    return all(
-        dim.dim_value == size
-        for info in (*graph.value_info, *graph.output)
-        for array in [b.known[info.name].arrays.get(0)]
-        if array is not None
-        for dim, size in zip(info.type.tensor_type.shape.dim, array.shape, strict=False)
-        if dim.HasField("dim_value")
-    )
+def _dims(info: onnx.ValueInfoProto) -> list[int | None]:
+    dims = info.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") else None for dim in dims]
+
+
+def _is_true(b: Builder, info: onnx.ValueInfoProto, sets: Sequence[int]) -> bool:
+    """Tell whether the value has the sizes that are inferred for it, for these sets of inputs."""
+    arrays = b.known[info.name].arrays
+    pairs = (zip(_dims(info), arrays[k].shape, strict=False) for k in sets if arrays)
+    return all(claim in (None, size) for each in pairs for claim, size in each)
 
 
 def genes(genome: bytes) -> Iterator[int]:

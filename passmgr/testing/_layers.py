@@ -315,5 +315,6 @@ def _integer_product(d: Draft) -> list[Any]:
     shape = d.variant("per channel", (), (4,))
     if position == 1:
         return [x, weight, d.tensor(2, among=(1, 2)), d.tensor(3, *shape, among=(1, 2))]
-    result = [np.array(0.046875, d.dtype(6)), np.array(20, d.dtype(7, x.dtype.name))]
+    # Sevenths are never near a tie, which a device may round either way.
+    result = [np.array(7 / 256, d.dtype(6)), np.array(20, d.dtype(7, x.dtype.name))]
     return [x, *_affine(d, 1), weight, *_affine(d, 4, *shape), *result, d.tensor(8, 4)]

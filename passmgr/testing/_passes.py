@@ -34,13 +34,12 @@ from passmgr.testing._samples import (
 )
 from passmgr.testing._shelf import lent
 from passmgr.testing._shrinking import shrunk
-from passmgr.testing._worker import in_child, reference_runs
+from passmgr.testing._worker import complaint, in_child, reference_runs
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 _QUICK_BELOW = 100
-_INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 @overload
@@ -311,16 +310,8 @@ def _interface(model: onnx.ModelProto) -> dict[str, list[onnx.ValueInfoProto]]:
 
 def _validity_fault(source: onnx.ModelProto, result: onnx.ModelProto) -> str:
     for full in (True, False):
-        if not (complaint := _complaint(result, full)):
+        if not (words := complaint(result, full=full)):
             break
-        if not _complaint(source, full):
-            return f"the model is not valid: {complaint}"
-    return ""
-
-
-def _complaint(model: onnx.ModelProto, full: bool) -> str:
-    try:
-        onnx.checker.check_model(model, full_check=full)
-    except _INVALID as error:
-        return " ".join(str(error).split())
+        if not complaint(source, full=full):
+            return f"the model is not valid: {words}"
     return ""

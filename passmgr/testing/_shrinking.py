@@ -11,8 +11,7 @@ from passmgr.errors import PassmgrError
 from passmgr.ir.reference.strict import Feeds
 from passmgr.testing._builder import NUMPY_TYPES
 from passmgr.testing._samples import Sample, every_value, expected_runs, names_read
-
-_INVALID = (PassmgrError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+from passmgr.testing._worker import complaint
 
 
 def shrunk(sample: Sample, fails: Callable[[Sample], object]) -> Sample:
@@ -28,9 +27,8 @@ def shrunk(sample: Sample, fails: Callable[[Sample], object]) -> Sample:
 
 def _runs(sample: Sample) -> bool:
     try:
-        onnx.checker.check_model(sample.model, full_check=True)
-        return bool(expected_runs(sample))
-    except _INVALID:
+        return not complaint(sample.model) and bool(expected_runs(sample))
+    except PassmgrError:
         return False
 
 

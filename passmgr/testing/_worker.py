@@ -65,3 +65,19 @@ def _runs(
     numbers = {id(feeds): number for number, feeds in enumerate(inputs)}
     runs = strict_runs(model, inputs, made_up=made_up)
     return [(numbers[id(feeds)], outputs) for feeds, outputs in runs]
+
+
+def complaint(model: onnx.ModelProto, *, full: bool = True) -> str:
+    """Return what ONNX's checker has against the model. Its inference can crash on a wrong one."""
+    try:
+        return in_child(_complaint, model, full)
+    except Crash as crash:
+        return f"ONNX's checker crashed. {crash}"
+
+
+def _complaint(model: onnx.ModelProto, full: bool) -> str:
+    try:
+        onnx.checker.check_model(model, full_check=full)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())
+    return ""
