@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from onnx import helper, numpy_helper
 
 from passmgr.engines.cpu import Cpu
@@ -122,6 +122,7 @@ def test_models_that_repeat_themselves(seed, cli, tmp_path):
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
 @given(models(control_flow=False))
 def test_generated_models(cli, tmp_path, sample):
+    assume(open_model(sample.model).file.is_flat)  # SequenceMap has a body too
     source = saved(sample.model, tmp_path)
     assert_same_types(source)
     assert both_ways(cli, source, tmp_path, *EDGE) is None
