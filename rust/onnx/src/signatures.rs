@@ -12,6 +12,7 @@ use prost::bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::Graph;
+use crate::tag::model::{IR_VERSION, OPSET_IMPORT};
 use crate::tag::{attribute, entry, info, node};
 use crate::tensors::put_signature;
 use crate::wire::{Fields, all, one, put, put_integer, put_those};
@@ -41,6 +42,8 @@ enum Class {
 pub struct Signatures {
     /// The keys of metadata that matter, besides those that start with an underscore.
     marks: FxHashSet<Vec<u8>>,
+    /// All of the model's header that inference reads. The rest may be large.
+    versions: Bytes,
     numbers: FxHashMap<Vec<u8>, u32>,
     classes: FxHashMap<Class, u32>,
     /// By class.
@@ -87,8 +90,11 @@ impl Signatures {
     pub fn new(model: &Model, marks: Vec<String>) -> Option<Self> {
         let (graph, wiring) = parts(model).ok()?;
         let marks = marks.into_iter().map(String::into_bytes).collect();
+        let mut versions = Vec::new();
+        put_those(&mut versions, &model.header, |f| matches!(f.number, IR_VERSION | OPSET_IMPORT));
         let mut found = Self {
             marks,
+            versions: versions.into(),
             last_read: vec![(usize::MAX, 0); wiring.values.len()],
             ..Self::default()
         };
@@ -255,7 +261,7 @@ impl Signatures {
         nodes.sort_unstable();
         nodes.dedup();
         part.nodes = nodes.into_iter().map(|number| graph.nodes[number as usize].clone()).collect();
-        Ok(Model::of(model.header.clone(), part))
+        Ok(Model::of(if as_shown { &model.header } else { &self.versions }.clone(), part))
     }
 
     /// The sources, targets and values of the edges, in the order of the inputs that they feed.

@@ -1,7 +1,9 @@
 //! The numbers of the fields of `onnx.proto` that this crate looks at.
 
 pub mod model {
+    pub const IR_VERSION: u32 = 1;
     pub const GRAPH: u32 = 7;
+    pub const OPSET_IMPORT: u32 = 8;
     pub const FUNCTIONS: u32 = 25;
 }
 
