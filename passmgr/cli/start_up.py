@@ -5,7 +5,10 @@ import gc
 
 from passmgr.ir.importing import import_onnx_ir
 
-_EDIT_MODELS = ("run", "compile", "export", "opt", "report", "compare", "tile")
+_EDIT_MODELS = (
+    *("run", "compile", "export", "opt", "report", "compare", "tile"),
+    *("partition", "merge", "explain"),
+)
 
 
 def start(command: str | None) -> None:
