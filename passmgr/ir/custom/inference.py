@@ -1,22 +1,50 @@
 """The types, shapes and arithmetic of a custom operator's nodes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from passmgr.errors import ModelError, PassmgrError, PluginError
-from passmgr.ir.analysis.dims import Symbol
+from passmgr.ir.analysis.dims import Dim, Symbol
 from passmgr.ir.analysis.facts import MAX_CONTENT, UNKNOWN, Fact, is_concrete
 from passmgr.ir.custom.operator import LOCAL, LocalFunction, Operator, operator_of, python_value
-from passmgr.ir.protos import opsets
+from passmgr.ir.protos import INFERENCE_ERRORS, opsets
 from passmgr.ir.structure import all_nodes, bodies, results
 
 if TYPE_CHECKING:
     from passmgr.ir.analysis.shapes import Shapes
 
 _ANY_SIZE = 64
+
+
+class _Size(Symbol):
+    """An unknown size as `infer` gets it, which must not branch on what only a run tells."""
+
+    __hash__ = Symbol.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Symbol | int | np.integer) and not super().__eq__(other):
+            raise TypeError("only a run tells this size")
+        return isinstance(other, Symbol)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __add__(self, other: Dim) -> Any:
+        return _as(_Size, super().__add__(other))
+
+    def __mul__(self, other: Dim) -> Any:
+        return _as(_Size, super().__mul__(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _as(kind: type[Symbol], dim: Any) -> Any:
+    return kind(dim.terms) if isinstance(dim, Symbol) else dim
 
 
 def facts_of(
@@ -31,15 +59,53 @@ def facts_of(
     if fault := operator.fault(given, node.attributes):
         raise ModelError(f"Node {node.name!r} is no valid {operator.name}: {fault}")
     if operator.infer is None:
-        facts = dict(_through_body(operator, node, inputs, shapes))
-        named = {value.name: fact for value, fact in facts.items()}
-        assert operator.function is not None
-        found = [named.get(name, UNKNOWN) for name in operator.function.output]
-        return [Fact(fact.dtype, fact.shape) for fact in found]  # or impure nodes would be folded
+        found = _of_body(operator, node, inputs, shapes)
+    else:
+        found = _of_infer(operator, node, given, shapes)
+    if found and any(value.name for value in node.outputs[len(found) :]):
+        raise ModelError(
+            f"Node {node.name!r} is no valid {operator.name}: it has {len(node.outputs)} results, "
+            f"and the operator gives {len(found)}."
+        )
+    return found
+
+
+def body_types(
+    function: onnx.FunctionProto, call: ir.Node, dtypes: Sequence[ir.DataType | None]
+) -> list[ir.DataType | None]:
+    """Return the types of a call's results as ONNX infers them, which raises if it does not fit."""
+    make = onnx.helper.make_tensor_type_proto
+    types = [make(dtype, None) if dtype else onnx.TypeProto() for dtype in dtypes]
+    given = {a.name: a for a in function.attribute_proto}
+    given |= {name: ir.serde.serialize_attribute(a) for name, a in call.attributes.items()}
+    found = onnx.shape_inference.infer_function_output_types(function, types, [*given.values()])
+    return [ir.DataType(type_.tensor_type.elem_type) or None for type_ in found]
+
+
+def _of_body(
+    operator: Operator, node: ir.Node, inputs: Sequence[Fact], shapes: "Shapes"
+) -> list[Fact]:
+    assert operator.function is not None
+    named = {value.name: fact for value, fact in _through_body(operator, node, inputs, shapes)}
+    found = [named.get(name, UNKNOWN) for name in operator.function.output]
+    dtypes = [fact.dtype for fact in found]
+    if not all(dtypes):  # as past an If
+        with suppress(*INFERENCE_ERRORS):
+            dtypes = body_types(operator.function, node, [fact.dtype for fact in inputs])
+    # Without their content, or impure nodes would be folded.
+    return [Fact(f.dtype or dtype, f.shape) for f, dtype in zip(found, dtypes, strict=True)]
+
+
+def _of_infer(
+    operator: Operator, node: ir.Node, given: Sequence[Fact | None], shapes: "Shapes"
+) -> list[Fact]:
     if any(fact and fact.dtype is None for fact in given):
         return []
+    wary = [
+        f and f._replace(shape=f.shape and tuple(_as(_Size, d) for d in f.shape)) for f in given
+    ]
     try:
-        found = inferred(operator, given, _attributes(node))
+        found = inferred(operator, wary, _attributes(node))
     except PluginError:
         raise
     except Exception as error:
@@ -79,34 +145,46 @@ def inferred(operator: Operator, inputs: Sequence[Fact | None], attributes: Any)
     is_several = isinstance(said, list | tuple) and all(isinstance(item, tuple) for item in said)
     try:
         return [_fact(*item[:2]) for item in (said if is_several else [said])]
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise PluginError(
             f"The `infer` of {operator.name} returned {said!r}. Return an input, a pair of a "
-            "type and a shape, or a list of those."
+            "type and a shape, or a list of those. A size that only a run tells is None."
         ) from error
 
 
 def _fact(dtype: Any, shape: Any) -> Fact:
-    if not isinstance(dtype, int):
+    if not isinstance(dtype, int | None):
         dtype = ir.DataType.from_numpy(np.dtype(dtype))
-    dims: Any = (d if d is None or isinstance(d, Symbol) else d.__index__() for d in shape or ())
-    return Fact(ir.DataType(dtype), None if shape is None else tuple(dims))
+    return Fact(ir.DataType(dtype), None if shape is None else tuple(map(_dim, shape)))
+
+
+def _dim(size: Any) -> Any:
+    if size is None or isinstance(size, Symbol):
+        return _as(Symbol, size)
+    if size.__index__() < 0:
+        raise ValueError(size)
+    return size.__index__()
 
 
 def _without_sizes(operator: Operator, given: Sequence[Fact | None], node: ir.Node) -> list[Fact]:
     """Find the types and ranks where `infer` cannot compute with an unknown size."""
+    tried: list[list[Fact]] = []
+    for size in (_ANY_SIZE, 1):  # a rank may depend on which sizes are 1
+        with suppress(Exception):
+            inputs = [fact and _sized(fact, size) for fact in given]
+            tried.append(inferred(operator, inputs, _attributes(node)))
     is_ranked = all(fact is None or fact.shape is not None for fact in given)
-    try:
-        found = inferred(operator, [fact and _sized(fact) for fact in given], _attributes(node))
-    except Exception:
-        return []
-    blank: Any = (None,)
-    return [Fact(f.dtype, f.shape and blank * len(f.shape) if is_ranked else None) for f in found]
+    found = []
+    for facts in zip(*tried, strict=False):
+        rank, *others = {None if fact.shape is None else len(fact.shape) for fact in facts}
+        blank: Any = (None,) * rank if is_ranked and rank is not None and not others else None
+        found.append(Fact(facts[0].dtype, blank))
+    return found
 
 
-def _sized(fact: Fact) -> Fact:
-    dims = (_ANY_SIZE,) * 2 if fact.shape is None else fact.shape
-    return Fact(fact.dtype, tuple(d if isinstance(d, int) else _ANY_SIZE for d in dims), fact.array)
+def _sized(fact: Fact, size: int = _ANY_SIZE) -> Fact:
+    dims = (size,) * 2 if fact.shape is None else fact.shape
+    return Fact(fact.dtype, tuple(d if isinstance(d, int) else size for d in dims), fact.array)
 
 
 def _guessed(value: ir.Value) -> Fact:
@@ -191,7 +269,8 @@ def fill_types(model: ir.Model) -> list[ir.Value]:
         for value in results(node) if is_past else ():
             if not isinstance(value.type, ir.TensorType | None):
                 continue
-            if operator and value.dtype and (dtype := shapes[value].dtype) != value.dtype:
+            dtype = shapes[value].dtype
+            if operator and dtype and value.dtype and dtype != value.dtype:
                 raise ModelError(
                     f"Node {node.name!r} gives {value.name!r} as {dtype}, by the declaration of "
                     f"{operator.name}, and the model says {value.dtype}. Mend one of them."

@@ -26,6 +26,8 @@ LOCAL = "passmgr.operator"
 _HEADER = re.compile(r"\s*<\s*(domain|opset_import)\s*:")
 _OURS = re.compile(r"(ai\.onnx|passmgr)(\..*)?|")
 _registered: dict[str, dict[str, "Operator"]] = {}
+_hidden: dict["Operator", list["Operator | None"]] = {}
+"""What each operator's open ``with`` blocks have taken the place of."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Operator:
     """An operator of a domain of your own. Install it under ``passmgr.operators``, or `register`.
 
     `reference`, `infer` and `flops` take the node's inputs by position, with None for one that is
-    left out. Each gets those of its attributes that it has keyword-only parameters for.
+    left out. Each gets those of its attributes that it has further parameters for.
 
     Attributes:
         name: As ``com.example::Swish``.
@@ -57,17 +59,17 @@ class Operator:
     draw: Callable[[np.random.Generator], tuple[Sequence[Any], Mapping[str, Any]]] | None = None
 
     def __post_init__(self) -> None:
-        if _OURS.fullmatch(self.domain) or not self.op_type:
+        if type(self.name) is not str or _OURS.fullmatch(self.domain) or not self.op_type:
             raise self._wrong("needs a domain of its own, as in 'com.example::Swish'")
         for member in ("infer", "flops", "draw"):
-            if not callable(getattr(self, member) or print):
-                raise self._wrong(f"has {member}={getattr(self, member)!r}. Give a function")
-        if self.function is None and not callable(self.reference or print):
+            if (given := getattr(self, member)) is not None and not callable(given):
+                raise self._wrong(f"has {member}={given!r}. Give a function")
+        if self.function is None and self.reference is not None and not callable(self.reference):
             raise self._wrong("needs an ONNX function or a numpy function as its reference")
         if self.function is None and self.infer is None:
             raise self._wrong("needs `infer` to type its results, such as `infer=lambda x: x`")
-        if type(self) is Operator and (foreign := sorted(o for o in self.body_ops if "::" in o)):
-            raise self._wrong(f"calls {listing(foreign)}. Write it with ONNX's own operators")
+        if type(self) is Operator and self.function and (fault := _body_fault(self.function)):
+            raise self._wrong(fault)
 
     @property
     def domain(self) -> str:
@@ -90,10 +92,15 @@ class Operator:
             del _registered[self.domain][self.op_type]
 
     def __enter__(self) -> Self:
+        _hidden.setdefault(self, []).append(_registered.get(self.domain, {}).get(self.op_type))
         return self.register()
 
     def __exit__(self, *failure: object) -> None:
         self.unregister()
+        if before := _hidden[self].pop():
+            before.register()
+        if not _hidden[self]:
+            del _hidden[self]
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -122,31 +129,45 @@ class Operator:
 
     @functools.cached_property
     def body_ops(self) -> frozenset[str]:
-        """The operators of its ONNX function, with ``domain::`` before any of another domain."""
-        nodes = protos.nodes_of(self.function) if self.function else []
+        """The operators of its ONNX function."""
         return frozenset(
-            f"{protos.plain_domain(node.domain)}::{node.op_type}".removeprefix("::")
-            for node in nodes
+            n.op_type for n in (protos.nodes_of(self.function) if self.function else ())
         )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of what a compiled partition may hold of it. Numpy code is looked up to load."""
+        body = self.function and self.function.SerializeToString(deterministic=True)
+        facts = body or (self.reference is None, _named(self._signature, 0))
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @functools.cached_property
     def attributes(self) -> Mapping[str, Any]:
         """Each attribute's default, or `REQUIRED`. None stands for one that may be left out."""
         if (function := self.function) is not None:
             defaults = {a.name: python_value(a) for a in function.attribute_proto}
-            return dict.fromkeys(function.attribute) | defaults
+            constants = (node for node in protos.nodes_of(function) if node.op_type == "Constant")
+            needed = {a.ref_attr_name for node in constants for a in node.attribute}
+            return {n: REQUIRED if n in needed else None for n in function.attribute} | defaults
         named = self._signature.parameters.values()
         return {p.name: p.default for p in named if p.kind is p.KEYWORD_ONLY}
 
     def fault(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> str | None:
         """Say why a node with these inputs and attributes is not one of this operator."""
-        kinds = {p.kind for p in self._signature.parameters.values()}
-        if inspect.Parameter.VAR_KEYWORD not in kinds:
-            for name in attributes.keys() - self.attributes.keys():
-                known = f" It has {listing(self.attributes) or 'none'}."
-                return f"it has no attribute {name!r}.{suggest(name, self.attributes) or known}"
+        known = self._defaults(len(inputs))
+        if self.reference is not None and not _takes_any(self._signature):
+            for name in attributes.keys() - known.keys():
+                hint = suggest(name, known) or f" It has {listing(known) or 'none'}."
+                return f"it has no attribute {name!r}.{hint}"
+        if self.function is not None:
+            given = {n for n, x in zip(self.function.input, inputs, strict=False) if x is not None}
+            lacking = [n for n in known if known[n] is REQUIRED and n not in attributes]
+            if lacking := [*(n for n in self._needed_inputs if n not in given), *lacking]:
+                return f"it lacks {listing(lacking)}."
         try:
-            self._signature.bind(*inputs, **({} if self.function else attributes))
+            self._signature.bind(
+                *inputs, **{k: v for k, v in attributes.items() if k in known and not self.function}
+            )
         except TypeError as error:
             return f"{error}, for {self._signature}."
         return None
@@ -155,8 +176,10 @@ class Operator:
         self, member: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]
     ) -> Any:
         """Call one of its functions, with the attributes that it asks for."""
-        given = {k: v for k, v in self.attributes.items() if v is not REQUIRED} | dict(attributes)
-        wanted = _keywords(member)
+        count = len(inputs)
+        given = {k: v for k, v in self._defaults(count).items() if v is not REQUIRED}
+        given.update(attributes)
+        wanted = _keywords(member, count)
         return member(*inputs, **{k: v for k, v in given.items() if wanted is None or k in wanted})
 
     def sample(self, random: np.random.Generator) -> tuple[Sequence[Any], Mapping[str, Any]]:
@@ -173,6 +196,20 @@ class Operator:
         from passmgr.ir.custom.inference import results_for  # which imports this module
 
         return results_for(self, inputs, attributes)
+
+    @functools.cached_property
+    def _needed_inputs(self) -> list[str]:
+        """The inputs of its ONNX function that some operator in it cannot do without."""
+        assert self.function is not None
+        opset, needed = protos.opsets(self.function.opset_import).get("", 0), set[str]()
+        for node in self.function.node:
+            schema = protos.schema_of("", node.op_type, opset)
+            needed.update(node.input[: schema.min_input if schema else 0])
+        return [name for name in self.function.input if name in needed]
+
+    def _defaults(self, inputs: int) -> Mapping[str, Any]:
+        """Return the attributes of a node with so many inputs."""
+        return self.attributes if self.function else _named(self._signature, inputs)
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -209,9 +246,29 @@ class LocalFunction(Operator):
 
     @functools.cached_property
     def _digest(self) -> str:
-        assert self.function is not None
-        body = self.function.SerializeToString(deterministic=True)
-        return hashlib.sha256(body + repr([*self.callees.values()]).encode()).hexdigest()
+        return hashlib.sha256(f"{self.fingerprint}{[*self.callees.values()]}".encode()).hexdigest()
+
+
+def _body_fault(function: onnx.FunctionProto) -> str | None:
+    nodes = protos.nodes_of(function)
+    if foreign := {f"{n.domain}::{n.op_type}" for n in nodes if protos.plain_domain(n.domain)}:
+        return f"calls {listing(sorted(foreign))}. Write it with ONNX's own operators"
+    made = {*function.input, *(name for node in function.node for name in node.output)}
+    if lacking := [name for name in function.output if name not in made]:
+        return f"has a reference that never computes {listing(lacking)}"
+    declared = {"", *function.attribute, *(a.name for a in function.attribute_proto)}
+    if unknown := {a.ref_attr_name for node in nodes for a in node.attribute} - declared:
+        return f"has a reference that reads the attribute {listing(sorted(unknown))}. Declare it"
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = (
+        onnx.IR_VERSION,
+        protos.opsets(function.opset_import),
+    )
+    try:
+        onnx.checker.check_function(function, context)
+    except onnx.checker.ValidationError as error:
+        return f"has a reference that ONNX refuses: {' '.join(str(error).split())}"
+    return None
 
 
 def _is_needed(parameter: inspect.Parameter) -> bool:
@@ -228,13 +285,24 @@ def _signature_of(function: Any) -> inspect.Signature:
         return inspect.Signature([make("inputs", make.VAR_POSITIONAL)])
 
 
+def _named(signature: inspect.Signature, inputs: int) -> dict[str, Any]:
+    """Return the default of each parameter that can be given by name, after so many inputs."""
+    return {
+        p.name: p.default
+        for at, p in enumerate(signature.parameters.values())
+        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and at >= inputs)
+    }
+
+
+def _takes_any(signature: inspect.Signature) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+
+
 @functools.lru_cache(maxsize=256)
-def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
-    """Return the names that the function takes, or None if it takes any."""
-    named = _signature_of(function).parameters.values()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in named):
-        return None
-    return frozenset(p.name for p in named if p.kind is p.KEYWORD_ONLY)
+def _keywords(function: Callable[..., Any], inputs: int) -> frozenset[str] | None:
+    """Return the names that the function takes after the inputs, or None if it takes any."""
+    signature = _signature_of(function)
+    return None if _takes_any(signature) else frozenset(_named(signature, inputs))
 
 
 def python_value(attribute: ir.Attr | onnx.AttributeProto) -> Any:

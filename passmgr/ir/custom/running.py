@@ -320,8 +320,9 @@ def _in_numpy(
         )
     except Exception as error:
         raise EngineError(f"{where} failed: {type(error).__name__}: {error}") from error
-    # A view of an input must not outlive it.
-    arrays = [np.require(result, requirements=("C", "O", "W")) for result in made]
+    # Copies, since a result may be a view of an input, or a buffer that the next call fills.
+    arrays = [np.array(result, order="C") for result in made]
+    arrays = [array.astype(object) if array.dtype.kind == "U" else array for array in arrays]
     fit = [_fits(array, fact) for array, fact in zip(arrays, promised, strict=False)]
     if not all(fit) or any(node.output[len(fit) :]):
         got = listing(f"{array.dtype}{list(array.shape)}" for array in arrays)

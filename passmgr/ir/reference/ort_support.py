@@ -9,12 +9,13 @@ import onnx_ir as ir
 
 from passmgr.ir.analysis.schema_inference import anonymous
 from passmgr.ir.analysis.signatures import type_signature
+from passmgr.ir.custom.inference import body_types
 from passmgr.ir.custom.operator import declared
 from passmgr.ir.custom.running import define_operators
 from passmgr.ir.io import maps
 from passmgr.ir.names import Namer
 from passmgr.ir.ort import ONE_THREAD, RuntimeRefusal, operators_with_kernels
-from passmgr.ir.protos import schema_of
+from passmgr.ir.protos import INFERENCE_ERRORS, schema_of
 from passmgr.ir.reference.sessions import Session
 from passmgr.ir.refusal import Refusal
 from passmgr.ir.retyping import widen_result
@@ -85,6 +86,8 @@ class Kernels:
 
     def _kernel(self, node: ir.Node) -> _Answer:
         kind: object = type_signature(node)
+        if node.domain:  # a declared operator's body may fit only some attributes
+            kind = kind, *((name, each.type) for name, each in node.attributes.items())
         if self._has_only_a_body(node):
             kind = kind, *(_sizes(v.shape) if v and v.shape else None for v in node.inputs)
         if kind not in self._known:
@@ -110,6 +113,13 @@ class Kernels:
         if (operator := declared(node)) and operator.function is None:
             lack = Refusal(f"{operator.name} is declared without a reference", "operator")
             return _Answer(None if operator.reference else lack)
+        is_typed = all(isinstance(value.type, ir.TensorType) for value in node.inputs if value)
+        if operator and operator.function and is_typed:
+            try:
+                body_types(operator.function, node, [v.dtype if v else None for v in node.inputs])
+            except INFERENCE_ERRORS as error:
+                said = str(error).strip().rpartition("Error] ")[2]
+                return _Answer(Refusal(f"it does not fit the body of {operator.name}: {said}"))
         every = range(len(node.inputs) if self._has_only_a_body(node) else 0)
 
         def sized(retype: dict[ir.DataType, ir.DataType]) -> tuple[int, ...]:
