@@ -51,7 +51,7 @@ class Scanner:
         if field.name in values:
             self.fail(f"The option {key!r} is given twice.", start)
         if not self.take("="):
-            if field.type is not bool:
+            if field.type not in (bool, bool | None):
                 self.expected(f"'=' and a value after {key!r}")
             values[field.name] = True
             return

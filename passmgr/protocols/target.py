@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -53,6 +54,7 @@ class Target:
         opens_control_flow: It leaves every If, Loop and Scan to the executor, and gets the bodies.
         by_signature: Its verdict on a node depends on no name and no other node, so it may be
             shown only one node of each signature.
+        needs_types: It cannot run a partition that has an input of no known type.
         veto: Given a finished partition, returns why the engine will not have it, or None.
         passes: What it runs on each of its partitions: a pipeline's text, or passes.
         early_passes: What it runs before nodes are placed, to fuse what it would refuse in pieces.
@@ -88,6 +90,7 @@ class Target:
     separates_shapes: bool = False
     opens_control_flow: bool = False
     by_signature: bool = False
+    needs_types: bool = False
     veto: Callable[[ir.Model], str | None] | None = None
     passes: str | Iterable[Any] = ()
     early_passes: str | Iterable[Any] = ()
@@ -273,6 +276,12 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
             del given[member]
     for member in {"option_names", "sub_engines"} & given.keys():
         given[member] = (given[member],) if isinstance(given[member], str) else (*given[member],)
+    for member in {"passes", "early_passes"} & given.keys():
+        passes = given[member] or ()
+        if inspect.isroutine(passes) or isinstance(passes, int | Mapping):
+            raise refuse(member, "a pipeline's text, or a list of passes")
+        if not isinstance(passes, str | list | tuple):
+            given[member] = (*passes,) if isinstance(passes, Iterable) else (passes,)
     if given.get("simulated") != "emulated":
         given["simulated"] = bool(given.get("simulated"))
     given["is_host"] = given.get("is_host") is True or name == DEFAULT_HOST

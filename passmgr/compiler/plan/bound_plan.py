@@ -202,11 +202,11 @@ def _outputs(nodes: Sequence[ir.Node], wanted: set[ir.Value]) -> list[ir.Value]:
 
 
 def refuse_untyped(plan: BoundPlan) -> None:
-    """Name the operator behind a value without a type, if the host or a device must take that."""
+    """Name the operator behind a value without a type, if an engine must take that, and cannot."""
     for part in plan.partitions:
         target = plan.placement.targets[part.engine]
-        needs_types = target.is_host or target.simulated or target.device_spec
-        for value in (value for value in part.needs if needs_types and value.type is None):
+        needs_types = target.needs_types or target.is_host or target.simulated or target.device_spec
+        for value in (value for value in part.needs if needs_types and _is_untyped(value)):
             culprit = value.producer()
             while culprit and (earlier := next(_untyped_makers(culprit), None)):
                 culprit = earlier
@@ -219,7 +219,11 @@ def refuse_untyped(plan: BoundPlan) -> None:
 
 
 def _untyped_makers(node: ir.Node) -> Iterator[ir.Node]:
-    return filter(None, (value.producer() for value in reads(node) if value.type is None))
+    return filter(None, (value.producer() for value in reads(node) if _is_untyped(value)))
+
+
+def _is_untyped(value: ir.Value) -> bool:
+    return value.type is None or value.type == ir.TensorType(ir.DataType.UNDEFINED)
 
 
 def standalone(model: ir.Model, part: BoundPartition) -> ir.Model:

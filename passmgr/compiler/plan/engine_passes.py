@@ -50,7 +50,7 @@ def run_early_passes(model: ir.Model, target: Target, ctx: Context) -> bool:
     plan = cut(place(Candidates(model, targets, options, Support())), "composite")
     before = {op_name(node) for node in all_nodes(model.graph)}
     pipelines = {name: PassManager() for name in plan.placement.targets}
-    pipelines[target.name] = PassManager(_steps(target.early_passes))
+    pipelines[target.name] = pipeline_of(target.early_passes)
     made = _run_on_partitions(plan, pipelines, {target.name: target}, ctx)
     new = [node for node in made or () if node.domain and op_name(node) not in before]
     kernels = Kernels(model)
@@ -127,14 +127,15 @@ def _may_merge(part: BoundPartition) -> bool:
     )
 
 
-def _steps(passes: str | Iterable[Any]) -> list[Any]:
-    items = [passes] if isinstance(passes, str) else passes
-    return [PassManager.parse(item) if isinstance(item, str) else item for item in items]
+def pipeline_of(*given: str | Iterable[Any] | None) -> PassManager:
+    """Join what engines or options bring: each a pipeline's text, or a list of passes and text."""
+    items = (i for each in given if each for i in ([each] if isinstance(each, str) else each))
+    return PassManager([PassManager.parse(i) if isinstance(i, str) else i for i in items])
 
 
 def _pipeline(candidates: Candidates, engine: str) -> PassManager:
     asked = None if candidates.targets[engine].is_host else candidates.options.engine_passes
-    return PassManager([*_steps(candidates.targets[engine].passes or ()), *_steps(asked or ())])
+    return pipeline_of(candidates.targets[engine].passes, asked)
 
 
 def _place_again(before: Placement, makers: Mapping[ir.Node, str]) -> Placement:
