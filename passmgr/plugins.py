@@ -160,7 +160,9 @@ def _scan(path: tuple[str, ...]) -> dict[str, dict[str, list[_Entry]]]:
 def _summary(plugin: Any) -> str:
     if isinstance(plugin, list | tuple):
         return f"{len(plugin)} rewrite rules."
-    return str(plugin.__doc__ or "").strip().partition("\n")[0]
+    line = str(plugin.__doc__ or "").strip().partition("\n")[0]
+    is_made_up = line.startswith(f"{getattr(plugin, '__name__', '')}(")  # by `dataclass`
+    return "" if is_made_up else line
 
 
 def _derives(plugin: Any, package: str, *bases: str) -> bool:

@@ -220,7 +220,7 @@ def _enabled(name: str) -> Pass:
 
 def _given(options: Options, passes: Any, catalog: Catalog) -> list[Step]:
     """Return the passes that are enabled with options, and then those of the argument."""
-    is_list = isinstance(passes, Iterable) and not isinstance(passes, str)
+    is_list = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
     items = [text for text in options.enable_passes if text != without_options(text)]
     items += passes if is_list else [] if passes is None else [passes]
     read = (parse_steps(i, catalog) if isinstance(i, str) else as_steps([i]) for i in items)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from passmgr.compiler.api import compile
 from passmgr.engines.registry import EngineSource
 from passmgr.errors import InputError, ModelError, suggest
+from passmgr.ir.custom.operator import declared
 from passmgr.ir.protos import schema_of
 from passmgr.options import Options, load_options
 from passmgr.protocols.engines import Engine
@@ -71,6 +72,7 @@ def run_op(
         node.SerializeToString(),
         tuple(None if array is None else (array.dtype, array.shape) for array in arrays),
         opset,
+        declared(node),
         settings,
         tuple(map(_engine_key, settings.engines if chosen is None else chosen)),
     )

@@ -22,8 +22,9 @@ class Cpu(OnnxRuntimeEngine):
     by_signature: ClassVar[bool] = True
 
     def configured(self, options: Options) -> Self:
-        """Use the faster kernels at the highest optimisation level."""
-        return replace(super().configured(options), optimise=options.optimisation_level == 3)
+        """Use the faster kernels at the highest optimisation level, unless it was told which."""
+        optimise = options.optimisation_level == 3 if self.optimise is None else self.optimise
+        return replace(super().configured(options), optimise=optimise)
 
     def support(self, model: ir.Model) -> dict[ir.Node, Verdict]:
         """Take each node that ONNX Runtime has a kernel for."""

@@ -4,15 +4,24 @@ import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError
 from passmgr.rules import ROUNDING
 from passmgr.sdk.forms import Applier, Derivation, Goal, Search, installed_rules
-from passmgr.sdk.graph import attributes_key, constant_of, is_constant_node, opset_of, schema_of
+from passmgr.sdk.graph import (
+    all_nodes,
+    attributes_key,
+    constant_of,
+    is_constant_node,
+    opset_of,
+    schema_of,
+)
 from passmgr.sdk.opsets import NEWEST, OLDEST, OLDEST_SOURCE, Draft, Refused, adapt, is_redefined
-from passmgr.sdk.rewriting import RewritePass, Rewriter
+from passmgr.sdk.rewriting import RewritePass, Rewriter, as_attributes, inlined, is_op
+from passmgr.sdk.shapes import Shapes
 
 _NEVER_APPROXIMATED = "Erf"
 """No older operators define it, and a converted model is to be the same function."""
@@ -72,6 +81,7 @@ class Conversion:
     def __init__(self, editor: Rewriter, version: int, level: int = 1) -> None:
         self._editor, self._version, self._level = editor, version, max(level, 1)
         self._ways: dict[ir.Node, Draft | Derivation | ir.TensorProtocol] = {}
+        self._in_functions: list[Draft] = []
         self._unchanged: set[Hashable] = set()
         self.obstacle: str | None = None
         source = editor.opset
@@ -83,7 +93,7 @@ class Conversion:
                     self._plan(node, source)
             for function in editor.model.functions.values():
                 for node in function.all_nodes():
-                    _check_in_function(node, function, version)
+                    self._plan_in_function(node, opset_of(function.graph))
         except Refused as refusal:
             self.obstacle = str(refusal)
 
@@ -104,6 +114,8 @@ class Conversion:
             else:
                 editor.replace_by_constant(node.outputs[0], way)
                 editor.drop(node)
+        for draft in self._in_functions:
+            _apply_in_function(draft)
         for node in editor.walk():
             if node.version is not None and not node.domain:
                 node.version = version
@@ -133,6 +145,28 @@ class Conversion:
                 return
         if not editor.may_rewrite(node):
             raise draft.refuse("would become other operators, and is pinned or a host operator")
+
+    def _plan_in_function(self, node: ir.Node, source: int) -> None:
+        if not is_redefined(node, source, self._version):
+            return
+        try:
+            adapt(draft := Draft(node, None), source, self._version)
+        except Refused:
+            # It may yet be right as it stands, for the shapes and attributes of every call.
+            nodes, shapes = self._as_called
+            drafts = [Draft(each, shapes) for each in nodes if is_op(each, node.op_type)]
+            for draft in drafts:
+                adapt(draft, source, self._version)
+            if not drafts or any(draft.differs for draft in drafts):
+                raise
+        else:
+            self._in_functions += [draft] * draft.differs
+
+    @functools.cached_property
+    def _as_called(self) -> tuple[list[ir.Node], Shapes]:
+        """The nodes that stand for the calls, in a copy of the model where those are inlined."""
+        own, flat = {node.name for node in self._editor.walk()}, inlined(self._editor.model)
+        return [node for node in all_nodes(flat.graph) if node.name not in own], Shapes.of(flat)
 
     def _signature(self, node: ir.Node) -> Hashable:
         """Return all that a draft of the node can depend on, or None where that takes more."""
@@ -167,10 +201,19 @@ class Conversion:
         return Applier(self._editor, self._editor.shapes, self._editor.tensor)
 
 
-def _check_in_function(node: ir.Node, function: ir.Function, version: int) -> None:
-    source = opset_of(function.graph)
-    if is_redefined(node, source, version):
-        draft = Draft(node, None)
-        adapt(draft, source, version)
-        if draft.differs:
-            raise draft.refuse(f"is inside function {function.name!r}, which must be inlined first")
+def _apply_in_function(draft: Draft) -> None:
+    """Do as `Draft.apply`, with nodes for the constants, since a function has no initializers."""
+    node, inputs = draft.node, []
+    for position, value in enumerate(draft.inputs):
+        if isinstance(value, np.ndarray):
+            made = ir.node("Constant", [], {"value": ir.tensor(value)})
+            value = made.outputs[0]
+            value.name = made.name = f"{node.outputs[0].name}/operand{position}"
+            node.prepend(made)
+        inputs.append(value)
+    node.resize_inputs(len(inputs))
+    for position, value in enumerate(inputs):
+        node.replace_input_with(position, value)
+    node.op_type = draft.op_type
+    node.attributes.clear()
+    node.attributes.update({a.name: a for a in as_attributes(draft.attributes)})

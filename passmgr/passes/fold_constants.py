@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from passmgr.errors import PipelineError
-from passmgr.ir.custom.operator import declared
 from passmgr.sdk.evaluation import (
     SESSION_WORK,
     Evaluator,
+    declared,
     estimate,
     has_integer_zero,
     is_reproducible,

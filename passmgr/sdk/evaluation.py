@@ -13,6 +13,12 @@ if TYPE_CHECKING:
         has_integer_zero as has_integer_zero,
         is_native as is_native,
     )
+    from passmgr.ir.custom.operator import declared as declared
+    from passmgr.ir.custom.running import (
+        Stepped as Stepped,
+        define_operators as define_operators,
+        open_stepped as open_stepped,
+    )
     from passmgr.ir.evaluation import (
         SESSION_WORK as SESSION_WORK,
         Evaluator as Evaluator,

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         graphs_of as graphs_of,
         nested_graphs as nested_graphs,
         nodes_of as nodes_of,
+        opsets as opsets,
         plain_domain as plain_domain,
         replace_nodes as replace_nodes,
     )

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from passmgr.ir.editing import (
         IEEE_FLOATS as IEEE_FLOATS,
         Editor as Editor,
+        as_attributes as as_attributes,
         constraints as constraints,
         is_read as is_read,
         is_read_only_by as is_read_only_by,
         is_watched as is_watched,
         watch as watch,
     )
+    from passmgr.ir.functions import inlined as inlined
     from passmgr.ir.io.attribute_check import check_attributes as check_attributes
     from passmgr.ir.names import (
         Namer as Namer,

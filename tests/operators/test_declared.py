@@ -238,3 +238,118 @@ def test_a_reference_is_held_to_its_declaration(reference, said):
 def test_a_wrong_declaration_is_refused(name, reference, said):
     with pytest.raises(PluginError, match=said):
         Operator(name, reference)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("(x) => (y) { y = Foo(x) }", "ONNX refuses: No Op registered for Foo"),
+        ("(x) => (y) { y = Add(x, z) }", "ONNX refuses: .* input 'z'"),
+        ("(x) => (y) { z = Neg(x) }", "never computes 'y'"),
+        ("(x) => (y) { y = Elu<alpha: float = @k>(x) }", "reads the attribute 'k'"),
+    ],
+)
+def test_a_broken_function_is_refused_at_once(body, said):
+    with pytest.raises(PluginError, match=said):
+        Operator("acme::F", body)
+
+
+def computed(nodes, result="float[A, B] y", x=X, **options):
+    model = parse_model(f"(float[N, 4] x) => ({result}) {{ {nodes} }}")
+    return passmgr.compile(model, ["cpu"], options=options).run({"x": x})["y"]
+
+
+SCALE = "<k> (x, w) => (y) { c = Constant<value_float: float = @k>() m = Mul(x, c) y = Add(m, w) }"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "said"),
+    [
+        ("y = acme.F(x, x)", "no valid acme::F: it lacks 'k'"),
+        ("y = acme.F<k = 2.0>(x)", "no valid acme::F: it lacks 'w'"),
+        ("z, y = acme.F<k = 2.0>(x, x)", "it has 2 results, and the operator gives 1"),
+        ("y = acme.F<k = 2>(x, x)", "does not fit the body of acme::F"),
+    ],
+)
+def test_a_call_that_does_not_fit_the_function_fails_to_compile(nodes, said):
+    model = parse_model(f"(float[3, 4] x) => (float[3, 4] y) {{ {nodes} }}")
+    with Operator("acme::F", SCALE), pytest.raises(passmgr.PassmgrError, match=said):
+        passmgr.compile(model, ["cpu"])
+
+
+def test_a_function_with_a_branch_is_typed():
+    body = """(x) => (y) {
+        total = ReduceSum<keepdims = 0>(x)  go = Cast<to = 9>(total)
+        y = If(go) <then_branch = a () => (p) { p = Neg(x) },
+                    else_branch = b () => (q) { q = Abs(x) }>
+    }"""
+    with Operator("acme::F", body):
+        np.testing.assert_array_equal(computed("y = acme.F(x)"), -X)
+        inner, _ = read_model(
+            parse_model("(float[2] x) => (float[2] y) { a = acme.F(x) y = Abs(a) }")
+        ).graph
+    assert inner.outputs[0].dtype == ir.DataType.FLOAT
+
+
+def test_attributes_need_not_be_keyword_only():
+    def infer(x, axis=None):
+        return x.dtype, [1 if at == axis else size for at, size in enumerate(x.shape)]
+
+    with Operator("acme::F", lambda x, axis=1: x.sum(axis, keepdims=True), infer=infer):
+        for given, shape in (("", [3, 1]), ("<axis = 0>", [1, 4])):
+            assert computed(f"a = acme.F{given}(x) y = Shape(a)", "int64[2] y").tolist() == shape
+
+
+def test_one_without_a_reference_may_have_any_attribute():
+    with Operator("acme::Rows", infer=IN_NUMPY.infer):
+        assert read_model(parse_model(MODEL)).graph[1].outputs[0].shape == ir.Shape(["N"])
+
+
+@pytest.mark.parametrize("keeps", [lambda d: d != 1, lambda d: d - 1, lambda d: 2 * d != 2])
+def test_a_branch_on_an_unknown_size_is_not_taken_for_good(keeps):
+    with Operator("acme::F", np.squeeze, infer=lambda x: (x.dtype, [*filter(keeps, x.shape)])):
+        for count, rank in ((1, 1), (3, 2)):
+            assert computed("a = acme.F(x) s = Shape(a) y = Size(s)", "int64 y", X[:count]) == rank
+
+
+@pytest.mark.parametrize("said", [(np.float32, (-1, 4)), (np.float32, ("n", 4)), (None, (3, 4))])
+def test_a_wrong_answer_of_infer_is_named(said):
+    operator = Operator("acme::F", np.negative, infer=lambda x: said)
+    with operator, pytest.raises(PluginError, match="The `infer` of acme::F returned"):
+        computed("y = acme.F(x)")
+
+
+def test_a_changed_reference_is_not_taken_from_a_cache(tmp_path):
+    for reference, expected in (
+        ("(x) => (y) { y = Neg(x) }", -X),
+        ("(x) => (y) { y = Abs(x) }", abs(X)),
+        (np.square, X * X),
+    ):
+        with Operator("acme::F", reference, infer=lambda x: x):
+            got = computed("y = acme.F(x)", graph_compiler_cache_dir=tmp_path)
+            np.testing.assert_array_equal(got, expected)
+            np.testing.assert_array_equal(passmgr.run_op("acme::F", X, engines=["cpu"]), expected)
+
+
+def test_a_block_gives_back_the_declaration_that_it_hid():
+    with Operator("acme::F", np.negative, infer=lambda x: x) as outer:
+        with Operator("acme::F", np.abs, infer=lambda x: x), outer:
+            pass
+        np.testing.assert_array_equal(computed("y = acme.F(x)"), -X)
+
+
+def test_float16_with_gears_stays_within_its_rounding(operator):
+    options = {"input_shape": "x:-1,4", "dynamic_dims": "1;3", "dynamic_node_type": 1}
+    options["precision_mode_v2"] = "fp16"
+    with passmgr.compile(parse_model(MODEL), ["ascend-sim", "cpu"], options=options) as compiled:
+        for count in (1, 3):
+            got = compiled.run({"x": X[-count:]})["y"]
+            np.testing.assert_allclose(got, EXPECTED[-count:], 4 * np.finfo(np.float16).eps)
+            assert (got == got.astype(np.float16)).all()
+
+
+def test_a_reference_may_return_a_buffer_that_it_fills_again():
+    buffer = np.empty_like(X)
+    with Operator("acme::F", lambda x: np.negative(x, out=buffer), infer=lambda x: x):
+        got = computed("a = acme.F(x) b = acme.F(a) y = Sub(b, a)")
+    np.testing.assert_array_equal(got, 2 * X)

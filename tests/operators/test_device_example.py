@@ -8,7 +8,7 @@ import pytest
 
 import passmgr
 from passmgr.demo import transformer
-from passmgr.testing import parse_model
+from passmgr.testing import check_engine, parse_model
 from tests.support import assert_same, onnx_runtime
 
 FOLDER = Path(__file__).parents[2] / "examples" / "device"
@@ -32,6 +32,10 @@ def test_it_runs_a_model_again_and_again(engine, options):
         for start in range(3):
             feeds = {"tokens": np.arange(start, start + 8)[None]}
             assert_same(compiled.run(feeds), onnx_runtime(transformer(), feeds), 1e-4, 1e-5)
+
+
+def test_it_passes_the_kit(engine):
+    assert {"MatMul", "NonZero"} <= check_engine(engine(), ops=["NonZero"], examples=3).ops
 
 
 def test_a_failure_names_its_partition_and_the_next_run_works(engine):

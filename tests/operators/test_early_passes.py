@@ -1,16 +1,18 @@
 """An engine's early passes fuse what it would refuse in pieces."""
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 import passmgr
-from passmgr.errors import PipelineError
+from passmgr.errors import EngineError, PipelineError
 from passmgr.sdk.rewriting import RewritePass, producer
 from passmgr.testing import parse_model
 from tests.operators.support import Npu, placed
 from tests.operators.test_declared import X
-from tests.support import assert_same, onnx_runtime
+from tests.pipeline.support import installer
+from tests.support import assert_same, engine_file, onnx_runtime
 
 BODY = "(x) => (y) { s = Sigmoid(x) y = Mul(x, s) }"
 SWISH = passmgr.Operator("acme::Swish", BODY)
@@ -97,3 +99,58 @@ def test_a_local_function_serves_as_its_declaration():
 
     checked([npu := Defining(ops="acme::Swish Erf"), "cpu"])
     assert npu.got == [["acme::Swish", "Erf", "acme::Swish"]]
+
+
+@pytest.mark.parametrize(
+    "passes", [Fuse(), Fuse, passmgr.PassManager([Fuse()]), iter([Fuse()])], ids=range(4)
+)
+def test_one_pass_needs_no_list(passes):
+    with SWISH:
+        checked([npu := type("One", (Npu,), {"early_passes": passes})(ops="acme::Swish"), "cpu"])
+    assert npu.got[0] == ["acme::Swish"]
+
+
+def test_a_method_in_place_of_the_list_is_refused():
+    class Method(Npu):
+        def early_passes(self):
+            return [Fuse()]
+
+    with pytest.raises(EngineError, match=r"has early_passes = .* a list of passes"):
+        checked([Method(), "cpu"])
+
+
+FROM_FILE = """
+from dataclasses import dataclass
+from pathlib import Path
+import passmgr
+
+@dataclass(frozen=True)
+class Become(passmgr.Pass):
+    name = "become"
+    file: Path
+
+    def run(self, model, ctx):
+        model.graph[0].op_type = self.file.read_text()
+        return True
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    yield from installer(tmp_path, monkeypatch)
+
+
+def test_an_engine_file_brings_them_and_the_cache_follows_their_files(install, tmp_path):
+    install("becoming", {"become": "Become"}, FROM_FILE)
+    file, source = tmp_path / "op.txt", parse_model("(float[4] x) => (float[4] y) { y = Sin(x) }")
+    npu = engine_file(tmp_path, f"ops = ['Neg', 'Abs']\nearly_passes = 'become{{file=\"{file}\"}}'")
+    onnx.save(source, path := tmp_path / "model.onnx")
+    for op, compute in (("Neg", np.negative), ("Abs", np.abs)):
+        file.write_text(op)
+        compiled = passmgr.compile(
+            path, [npu], options={"graph_compiler_cache_dir": tmp_path / "c"}
+        )
+        assert_same(compiled.run({"x": X[1]}), {"y": compute(X[1])})
+    assert len(list((tmp_path / "c").rglob("model/manifest.json"))) == 2
+    with pytest.raises(EngineError, match=r"early_passes: .* no pass named 'becom'"):
+        passmgr.compile(path, [engine_file(tmp_path, "ops = []\nearly_passes = 'becom'")])

@@ -169,7 +169,8 @@ def test_a_registered_operator_reaches_children_and_workers():
             np.testing.assert_allclose(compiled.run({"x": X})["y"], EXPECTED, 1e-5)
 
 
-def test_an_operator_that_nothing_types_is_named():
+@pytest.mark.parametrize("reader", ["cpu", "onnxruntime{provider=CPU}", Npu(ops="*", name="next")])
+def test_an_operator_that_nothing_types_is_named(reader):
     class Vendor(Npu):
         def compile(self, part, out):
             pass
@@ -177,4 +178,24 @@ def test_an_operator_that_nothing_types_is_named():
     source = passmgr.testing.parse_model(MODEL)
     assert read_model(source).graph[1].outputs[0].type is None
     with pytest.raises(passmgr.PassmgrError, match="result types of the acme::Rows node 'b'"):
-        passmgr.compile(source, [Vendor(ops="acme::Rows Neg"), "cpu"])
+        passmgr.compile(source, [Vendor(ops="acme::Rows Neg"), reader])
+
+
+@pytest.mark.parametrize(("axis", "is_raised"), [(1, True), (0, False)])
+def test_a_kept_function_follows_the_model_to_another_opset(axis, is_raised):
+    source = model(
+        f"""g (float[3, 4] x) => (float[3, 4] y) <float half = {{0.5}}, float one = {{1}},
+            float root = {{1.4142135}}> {{
+            a = acme.Soft<axis = {axis}>(x)
+            d = Div(a, root)  e = Erf(d)  p = Add(e, one)  m = Mul(a, p)  y = Mul(m, half)
+        }}
+        <domain: "acme", opset_import: ["": 11]> Soft <axis> (x) => (y) {{
+            s = Softmax<axis: int = @axis>(x)  m = ReduceMean<axes = [0]>(s)  y = Sub(s, m)
+        }}""",
+        opset=11,
+        acme=1,
+    )
+    checked([npu := Npu(ops="acme::Soft Gelu"), "cpu"], source)
+    assert npu.got == [["acme::Soft", "Gelu"] if is_raised else ["acme::Soft"]]
+    if is_raised:  # the converted body serves an engine that does not know it
+        checked([Npu(ops="Softmax ReduceMean Sub", name="first"), npu, "cpu"], source)

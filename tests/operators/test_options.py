@@ -1,7 +1,7 @@
 """Engines take options as passes do, and passes are given by object or by text."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from passmgr.engines.registry import resolve_targets
 from passmgr.errors import EngineError, OptionError
 from passmgr.protocols.target import installed_target
 from passmgr.testing import parse_model
+from tests.operators.support import Npu
 from tests.pipeline.support import installer
 from tests.support import engine_file, saved
 
@@ -166,3 +167,39 @@ def test_the_commands_enable_a_pass_with_options(install, cli, tmp_path, command
     path = saved(MODEL, tmp_path)
     ran = cli(command, path, *output, "--enable", "say{words=[to,all],times=2}")
     assert ran.status == 0 and "to all to all" in ran.err
+
+
+def test_a_list_option_of_an_object_enters_the_cache_key(tmp_path):
+    @dataclass(frozen=True)
+    class Swapping(Npu):
+        compile_key = "1"
+        by: list[str] = field(default_factory=list)
+
+        def compile(self, part, out):
+            (part.graph[0].op_type,) = self.by
+            super().compile(part, out)
+
+    cached, engines = {"graph_compiler_cache_dir": tmp_path}, []
+    for op, expected in (("Neg", -1), ("Abs", 1), ("Neg", -1)):
+        engines.append(Swapping(ops="Neg", by=[op]))
+        assert result(passmgr.compile(MODEL, engines[-1:], options=cached)) == expected
+    assert [len(engine.got) for engine in engines] == [1, 1, 0]
+
+
+def test_the_options_of_built_in_engines_are_not_passed_over():
+    for text, level, expected in (("cpu{optimise=false}", 3, False), ("cpu{optimise}", 1, True)):
+        (target,) = resolve_targets(passmgr.Options(opt_level=level), [text])
+        assert target.engine.optimise is expected
+    with pytest.raises(passmgr.PassmgrError, match="expected one of Ascend310P1"):
+        resolve_targets(passmgr.Options(), ["ascend-sim{soc=Ascend91OB4}"])
+
+
+def test_passes_in_a_dict_are_refused():
+    with pytest.raises(passmgr.PassmgrError, match=r"is not a passmgr\.Pass"):
+        passmgr.compile(MODEL, passes={"convert-opset": {"version": 13}})
+
+
+def test_an_engine_without_a_docstring_is_listed_without_one(install, cli):
+    source = PLUGIN.replace(PLUGIN.split('"""')[1], "").replace('""""""', "")
+    install("bare", {"scaler": "Scaler"}, source, "passmgr.engines")
+    assert "Scaler(" not in cli("list", "engines").out

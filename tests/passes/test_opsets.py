@@ -166,8 +166,10 @@ def test_functions_follow_or_refuse():
     text = X + '{ y = local.F(x) } <domain: "local", opset_import: ["" : 11]> F (p) => (q) {%s}'
     result = optimised(parse(text % "q = Relu(p)", 11), "convert-opset")
     assert result.functions[0].opset_import[0].version == 17
-    with pytest.raises(PassmgrError, match="inside function 'F'"):
-        apply(parse(text % "q = ReduceSum<axes=[0]>(p)", 11), "convert-opset")
+    summing = parse(text % "q = ReduceSum<axes=[0]>(p)", 11)
+    assert_same(summing, apply(summing, "convert-opset"))
+    with pytest.raises(PassmgrError, match=r"Softmax .* has another meaning there"):
+        apply(parse(text % "q = Softmax<axis=1>(p)", 11), "convert-opset")
 
 
 def test_a_model_of_opset_6_goes_to_the_device():

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -19,11 +20,21 @@ from passmgr.ir import ort
 from passmgr.ir.analysis.signatures import digest
 from passmgr.options import Options
 from passmgr.options.table.own import ABOUT_THE_BUILD
+from passmgr.protocols.engine_options import engine_fields
 from passmgr.protocols.engines import Engine
 from passmgr.protocols.target import Target
 
 _DEEPEST = 8
-_changed_by_compiling: dict[int, tuple[str, str]] = {}
+
+
+class _Settings(NamedTuple):
+    """Hashes of an engine's whole state, and of its options that are lists and so may be logs."""
+
+    whole: str
+    lists: list[str]
+
+
+_changed_by_compiling: dict[int, tuple[_Settings, _Settings]] = {}
 """By an engine's id: its settings as its latest compile left them, and as they were before."""
 
 
@@ -58,11 +69,11 @@ def engine_key(target: Target, options: Options) -> str:
     versions = own_version(), onnx.__version__, ort.VERSION
     code = target.name, versions, _source(type(target.engine))
     if (own := target.compile_key) is not None:
-        return digest((code, own))
+        return digest((code, own, *_settings(target.engine).lists))
     given, names = options.to_dict(), set(target.option_names) - ABOUT_THE_BUILD
     read = [(name, given.get(name)) for name in sorted(names)]
     compiler = _plain(target.version), _compiler_version(target)
-    return digest((code, compiler, _settings(target.engine), read))
+    return digest((code, compiler, _settings(target.engine).whole, read))
 
 
 @contextmanager
@@ -72,15 +83,21 @@ def keeping_key(engine: Engine) -> Iterator[None]:
     try:
         yield
     finally:
-        if (after := digest(_state(engine))) != before:
+        if (after := _now(engine)) != before:
             with suppress(TypeError):
                 if id(engine) not in _changed_by_compiling:
                     weakref.finalize(engine, _changed_by_compiling.pop, id(engine))
                 _changed_by_compiling[id(engine)] = after, before
 
 
-def _settings(engine: Engine) -> str:
-    now = digest(_state(engine))
+def _now(engine: Engine) -> _Settings:
+    typed = (f.name for f in engine_fields(engine).values() if f.type not in (list, set))
+    lists = [value for name in typed if isinstance(value := getattr(engine, name, 0), list | set)]
+    return _Settings(digest(_state(engine)), [digest(_plain(each)) for each in lists])
+
+
+def _settings(engine: Engine) -> _Settings:
+    now = _now(engine)
     after, before = _changed_by_compiling.get(id(engine), (now, now))
     return before if now == after else now
 

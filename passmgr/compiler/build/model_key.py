@@ -21,6 +21,7 @@ import pydantic
 from passmgr.compiler.build.cache_key import engine_key
 from passmgr.compiler.build.driver import Compile
 from passmgr.compiler.build.failure_cache import failures_folder
+from passmgr.compiler.plan.engine_passes import pipeline_of
 from passmgr.errors import ModelError
 from passmgr.files import file_hash, stamp
 from passmgr.ir.analysis.signatures import digest
@@ -71,8 +72,8 @@ class ModelKey:
         engines = [engine_key(target, options) for target in targets]
         self._engines = engines if options.remember_compile_failures else []
         self._failures = self._remembered()
-        texts = [options.engine_passes, *(target.passes for target in targets)]
-        steps = [PassManager.parse(text).steps for text in texts if isinstance(text, str)]
+        brought = [passes for target in targets for passes in (target.passes, target.early_passes)]
+        steps = [pipeline_of(passes).steps for passes in (options.engine_passes, *brought)]
         facts = (
             (sys.version, sys.platform, platform.machine(), _distributions()),
             [(owner, point.group, point.name, point.value) for owner, point in entry_points()],

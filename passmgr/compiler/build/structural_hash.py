@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from passmgr.ir import keys
 from passmgr.ir.analysis.effects import RANDOM_OPS
+from passmgr.ir.custom.operator import declared
 from passmgr.ir.io.sparse import stored_form
 from passmgr.ir.io.streaming import digest
 from passmgr.ir.io.tensors import holds_weight
@@ -76,6 +77,8 @@ class _Walk:
 
     def _node(self, node: ir.Node) -> None:
         self.nodes.append(node.name or "")
+        if node.domain and (operator := declared(node)):
+            self.facts.append(operator.fingerprint)
         is_random = node.op_type in RANDOM_OPS
         self.facts.append(
             (

@@ -33,6 +33,7 @@ class FileEngine:
     def __init__(self, file: EngineFile, runner: Target) -> None:
         self.file, self._runner = file, runner
         self.name, self.passes, self.attaches_to = file.name, file.passes, file.attaches_to
+        self.early_passes, self.needs_types = file.early_passes, runner.needs_types
         self.min_partition_nodes = file.min_partition_nodes
         self.max_partition_nodes = file.max_partition_nodes
         self.separates_shapes = file.separates_shapes
@@ -196,10 +197,11 @@ def _contradictions(file: EngineFile) -> list[str]:
         problems.append("provider_library: name the plugin's provider too, with `provider`.")
     if file.provider and "runner" in file.model_fields_set and file.runner.lower() != "onnxruntime":
         problems.append("provider: it is for ONNX Runtime, and `runner` names another. Drop one.")
-    try:
-        PassManager.parse(file.passes or "")
-    except errors.PassmgrError as error:
-        problems.append(f"passes: {error}")
+    for key in ("passes", "early_passes"):
+        try:
+            PassManager.parse(getattr(file, key) or "")
+        except errors.PassmgrError as error:
+            problems.append(f"{key}: {error}")
     return problems
 
 

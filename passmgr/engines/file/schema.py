@@ -44,6 +44,7 @@ class EngineFile(Limits):
     separates_shapes: bool = False
     attaches_to: _Name | None = None
     passes: str | None = None
+    early_passes: str | None = None
     costs: CostTable | None = None
     computes_in: Precision | None = None
     runner: _Name = "cpu"

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import onnx
 import onnx_ir as ir
@@ -17,14 +17,12 @@ from passmgr.engines.onnxruntime.pooled import open_partition
 from passmgr.engines.onnxruntime.quantised import use_integer_kernels
 from passmgr.engines.onnxruntime.sequences import open_around_sequences
 from passmgr.errors import EngineError
-from passmgr.ir.custom.running import define_operators
-from passmgr.ir.functions import inlined
 from passmgr.options import Options
 from passmgr.sdk.engines import holding, store_weights, weights_folder
-from passmgr.sdk.evaluation import Kernels, ort, widen
+from passmgr.sdk.evaluation import Kernels, define_operators, ort, widen
 from passmgr.sdk.graph import all_nodes
 from passmgr.sdk.protos import graphs_of, nodes_of
-from passmgr.sdk.rewriting import Namer, copy_model
+from passmgr.sdk.rewriting import Namer, copy_model, inlined
 
 _FILE = "model.onnx"
 _OPTIMISE = "passmgr.optimise"
@@ -37,14 +35,15 @@ class OnnxRuntimeEngine:
 
     option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads")
     weights_as_inputs: ClassVar[bool] = True
+    needs_types: ClassVar[bool] = True
     version: ClassVar[object] = f"ONNX Runtime {ort.VERSION}"
     seed: int | None = None
     threads: int | None = None
-    optimise: bool = False
+    optimise: bool | None = None
 
     def configured(self, options: Options) -> Self:
         """Take the seed for random operators and the number of threads from the options."""
-        given = {"seed": options.seed, "threads": options.cpu_threads}
+        given: dict[str, Any] = {"seed": options.seed, "threads": options.cpu_threads}
         changes = {name: value for name, value in given.items() if value is not None}
         return replace(self, **changes) if changes else self
 

@@ -15,10 +15,9 @@ import onnx_ir as ir
 from passmgr.engines.onnxruntime.c_api import Api, api
 from passmgr.engines.onnxruntime.lending import Loans
 from passmgr.errors import EngineError
-from passmgr.ir.custom.running import Stepped, open_stepped
 from passmgr.protocols.devices import Array, WrongShape
 from passmgr.sdk.engines import when_abandoned
-from passmgr.sdk.evaluation import Session, SessionSettings, runnable
+from passmgr.sdk.evaluation import Session, SessionSettings, Stepped, open_stepped, runnable
 from passmgr.sdk.protos import nodes_of
 
 _WORTH_THREADS = ("Attention", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN")

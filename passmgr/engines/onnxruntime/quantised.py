@@ -14,9 +14,8 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from passmgr.engines.onnxruntime.constants import Constants
-from passmgr.ir.protos import opsets
 from passmgr.protocols.devices import Array
-from passmgr.sdk.protos import graphs_of, nodes_of, replace_nodes
+from passmgr.sdk.protos import graphs_of, nodes_of, opsets, replace_nodes
 from passmgr.sdk.rewriting import Namer
 
 _QUANTISE, _DEQUANTISE = "QuantizeLinear", "DequantizeLinear"

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import onnx_ir as ir
 
-from passmgr.errors import ModelError
+from passmgr.errors import ModelError, PipelineError
 
 T = TypeVar("T")
 
@@ -29,9 +29,14 @@ class IrAdapter(ABC, Generic[T]):
 
     def restore(self, unit: T, saved: T) -> None:
         """Give the unit the contents of an earlier copy, when a ``try`` rolls back."""
-        if saved is not unit:
+        if saved is not unit and hasattr(unit, "__dict__"):
             vars(unit).clear()
             vars(unit).update(vars(saved))
+        if self.fingerprint(unit) != self.fingerprint(saved):
+            raise PipelineError(
+                f"A `try` cannot roll back a {type(unit).__name__}, whose contents are not in its "
+                f"`__dict__`. Give {type(self).__name__} a method `restore`."
+            )
 
     def fingerprint(self, unit: T) -> object:
         """Return something that is equal for two states only if no pass changed the unit."""
@@ -48,6 +53,8 @@ _BUILT_IN = {"onnx_ir": "onnx_models", "torch.fx": "fx_graphs"}
 
 def register_ir(kind: type[T], adapter: IrAdapter[T]) -> None:
     """Let pipelines run on instances of the class, and of its subclasses."""
+    if not isinstance(adapter, IrAdapter):
+        raise PipelineError(f"register_ir needs an instance of IrAdapter, not {adapter!r}.")
     _ADAPTERS[kind] = adapter
 
 

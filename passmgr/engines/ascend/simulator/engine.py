@@ -32,7 +32,8 @@ class AscendSim(AscendTraits, OnnxRuntimeEngine):
 
     def configured(self, options: Options) -> Self:
         """Take the SoC from the options, unless this engine was made with one."""
-        return replace(super().configured(options), soc=self.soc or options.soc)
+        chosen = Options.of({"soc_version": self.soc}) if self.soc else options
+        return replace(super().configured(options), soc=chosen.soc)
 
     def compile(self, part: ir.Model, out: Path) -> None:
         """Write the partition so that each node really rounds to its own type."""
