@@ -16,6 +16,8 @@ class Marks(NamedTuple):
 
     def joined(self, other: "Marks") -> "Marks | None":
         """Return the marks of both nodes together, or None where they contradict each other."""
+        if self is other:
+            return self
         labels, stages = ({a, b} - {None} for a, b in zip(self[::2], other[::2], strict=True))
         if len(labels) > 1 or len(stages) > 1:
             return None
