@@ -13,7 +13,7 @@ demo: .venv/.core
 	$(BIN)/passmgr run build/transformer.onnx --check
 
 test: .venv/.dev
-	cargo test --quiet --package passmgr-core
+	cargo test --quiet --package passmgr-core --package passmgr-onnx
 	$(BIN)/pytest --quiet --numprocesses auto $(PYTEST_FLAGS)
 
 lint: .venv/.dev
