@@ -19,6 +19,7 @@ from passmgr.engines.onnxruntime.plugin import PluginRecord
 from passmgr.errors import ArtifactError, EngineError, OutputError, listing
 from passmgr.files import replacing
 from passmgr.ir import ort
+from passmgr.ir.custom.running import numpy_operators
 from passmgr.ir.io.source import MAX_FILE_BYTES
 from passmgr.ir.io.tensors import location_of
 from passmgr.ir.names import Namer
@@ -38,6 +39,7 @@ PROVIDERS = "passmgr.providers"
 """In the file's metadata: the options of each provider that it needs, as JSON."""
 _LARGEST_HALF = 65504.0
 _CLIP_TAKES_INPUTS = 11
+_FUNCTIONS_IR_VERSION = 8
 
 
 def export(build: CompiledModel, path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
@@ -146,6 +148,7 @@ class _Joined:
         rename(proto, nodes, values)
         self._embed(proto, f"{PARTITIONS}/{part.rank}/" if is_provided else f"{WEIGHTS}/")
         self._import(proto)
+        self._define(proto)
         whole.node.extend(graph.node)
         whole.initializer.extend(graph.initializer)
         whole.sparse_initializer.extend(graph.sparse_initializer)
@@ -203,6 +206,19 @@ class _Joined:
                     f"The partitions have different opsets of {domain or 'ai.onnx'!r}, and a file "
                     "has only one. Compile without the engine passes that convert it."
                 )
+
+    def _define(self, proto: onnx.ModelProto) -> None:
+        """Bring in the functions of the custom operators that the host computes."""
+        own, whole = self.opsets[""], self.model
+        others = (f for f in proto.functions if opsets(f.opset_import).get("", own) != own)
+        if lacking := [*numpy_operators(proto), *(f"{f.domain}::{f.name}" for f in others)]:
+            raise EngineError(
+                f"Plain ONNX Runtime cannot compute {listing(lacking)}. Give an ONNX function of "
+                f"opset {own} as the reference, or deploy the compiled folder."
+            )
+        for function in (f for f in proto.functions if f not in whole.functions):
+            whole.functions.append(function)
+            whole.ir_version = max(whole.ir_version, _FUNCTIONS_IR_VERSION)
 
     def _embed(self, proto: onnx.ModelProto, prefix: str) -> None:
         """Bring in the weights and the compiled code that lie in files of their own."""

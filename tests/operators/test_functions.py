@@ -164,7 +164,8 @@ def test_a_registered_operator_reaches_children_and_workers():
     source = passmgr.testing.parse_model(MODEL)
     with IN_NUMPY, ProcessPoolExecutor(1, get_context("spawn")) as pool:
         for engine, executor in ((Isolated(ops="*"), None), (Npu(ops="*"), pool)):
-            compiled = passmgr.compile(source, [engine], executor=executor)
+            options = {"verify_engines": executor is None}
+            compiled = passmgr.compile(source, [engine], options=options, executor=executor)
             assert not engine.got
             np.testing.assert_allclose(compiled.run({"x": X})["y"], EXPECTED, 1e-5)
 

@@ -138,3 +138,16 @@ def test_the_model_is_not_written_over(cli, tmp_path):
     path = saved(LAYERS, tmp_path)
     cli("export", path, *FLAGS, "-o", path).refused("model.onnx")
     assert onnx.load(path) == LAYERS
+
+
+@pytest.mark.parametrize("reference", ["(x) => (y) { y = Neg(x) }", np.negative])
+def test_a_custom_operator_on_the_host_is_written_or_refused(cli, tmp_path, reference):
+    text = "g (float[2,4] x) => (float[2,4] y) { a = acme.F(x) b = Tanh(a) y = acme.F(b) }"
+    path, out = saved(model(text, acme=1), tmp_path), tmp_path / "out.onnx"
+    with passmgr.Operator("acme::F", reference, infer=lambda x: x):
+        ran = cli("export", path, *FLAGS, "--host-op", "acme::F", "-o", out)
+    if callable(reference):
+        assert ran.status == 2 and "cannot compute 'acme::F'" in ran.err and not out.exists()
+    else:
+        x = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)
+        np.testing.assert_allclose(run_exported(out, {"x": x})["y"], np.tanh(x), atol=5e-3)

@@ -41,7 +41,7 @@ def define_operators(model: onnx.ModelProto) -> onnx.ModelProto:
             _adopt_opset(model.functions[-1], versions.get(""))
         elif operator.reference is not None:
             in_numpy.append(operator.name)
-    if in_numpy and not _needed(model):
+    if in_numpy and not numpy_operators(model):
         model.metadata_props.add(key=_NEEDED, value="\n".join(in_numpy))
     return model
 
@@ -63,7 +63,8 @@ def _means_the_same(op_type: str, written: int, opset: int) -> bool:
     return own.since_version <= other.since_version and protos.reads_alike(own, other)
 
 
-def _needed(model: onnx.ModelProto) -> list[str]:
+def numpy_operators(model: onnx.ModelProto) -> list[str]:
+    """Return the names that `define_operators` listed."""
     return next((e.value.split("\n") for e in model.metadata_props if e.key == _NEEDED), [])
 
 
@@ -75,7 +76,7 @@ def open_stepped(
     Raises:
         PluginError: It was compiled with an operator that is not declared now.
     """
-    needed = _needed(define_operators(model))
+    needed = numpy_operators(define_operators(model))
     opset = protos.opsets(model.opset_import).get("")
     apart = {
         (function.domain, function.name): function.opset_import
@@ -104,7 +105,7 @@ class _Whole:
         apart: Mapping[tuple[str, str], Sequence[onnx.OperatorSetIdProto]],
     ) -> None:
         self._model, self._open_model, self._apart = model, open_model, apart
-        self._in_numpy = set(_needed(model))
+        self._in_numpy = set(numpy_operators(model))
         self.opset = protos.opsets(model.opset_import).get("", 0)
         self.types = {info.name: info.type for info in model.graph.input}
         self.sessions: list[_Session] = []

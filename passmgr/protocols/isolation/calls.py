@@ -96,7 +96,7 @@ class Calls:
                 f"It is isolated, and the model's `meta` cannot be sent to it. {message_of(error)}"
             ) from error
         setting = os.getcwd(), dict(os.environ), sys.path  # noqa: PTH109
-        operators = transfer.pack_operators(model.opset_imports)
+        operators = transfer.pack_operators(None if task else model.opset_imports)
         call = Call(self._number, self._packed, content, out, *setting, task, operators)
         reply = self._attempt(call, held, abandoned, fresh=False)
         for message, category in reply.warnings:
