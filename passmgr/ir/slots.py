@@ -1,7 +1,7 @@
 """The one module that reaches past onnx-ir's properties, for the loops that see every node.
 
 A property is a Python call, while `map` over one of these getters makes none. The version of
-onnx-ir is bounded, and the tests compare each of these with its public counterpart.
+onnx-ir is pinned, and the tests compare each of these with its public counterpart.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
