@@ -215,7 +215,8 @@ def _check_header(proto: onnx.ModelProto) -> None:
     if not proto.opset_import:
         raise ModelError("it imports no opset, so it may be truncated. Export it again.")
     for entry in proto.opset_import:
-        entry.domain = plain_domain(entry.domain)
+        if entry.domain:  # one that is left out stays so
+            entry.domain = plain_domain(entry.domain)
     if not proto.graph.output:
         raise ModelError("its graph has no outputs, so it is empty of results. Declare some.")
 

@@ -48,6 +48,7 @@ def test_a_shuffled_model_is_sorted_as_the_checker_wants(sample):
 
 def with_unknown_fields(text):
     proto = model(text)
+    proto.opset_import[0].ClearField("domain")
     messages = [proto, *proto.opset_import]
     for graph in graphs_of(proto.graph):
         attributes = [attribute for node in graph.node for attribute in node.attribute]
