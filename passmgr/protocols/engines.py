@@ -1,5 +1,6 @@
 """The contract between an engine and the compiler."""
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -113,10 +114,15 @@ def call_compile(
 ) -> None:
     """Call the engine's `compile`, with `build` if it has a parameter of that name."""
     method: Callable[..., None] = engine.compile
-    if inspect.ismethod(method) and "build" in inspect.signature(method).parameters:
+    if inspect.ismethod(method) and _takes_build(method.__func__):
         method(part, out, build=build or BuildContext())
     else:
         method(part, out)
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_build(function: Callable[..., Any]) -> bool:
+    return "build" in inspect.signature(function).parameters
 
 
 @runtime_checkable

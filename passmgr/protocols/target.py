@@ -66,6 +66,7 @@ class Target:
         version: Counts in the cache's key, where there is no `compile_key`.
         weights_as_inputs: It takes weights as inputs, so that alike layers share one compile.
         link: Gives a shared compile one partition's names and weights.
+        needs_link: If false, a partition that shares nothing keeps its weights, and is not linked.
         reads_names: What it compiles depends on names, so only equal names share a compile.
         max_gears: The most gears in one compile. It needs `gear_refusal`.
         gear_refusal: Returns why a partition needs a static build for each gear, or None.
@@ -101,6 +102,7 @@ class Target:
     version: object = None
     weights_as_inputs: bool = False
     link: Callable[..., None] | None = None
+    needs_link: bool = True
     reads_names: bool = False
     max_gears: int = 1
     gear_refusal: Callable[[ir.Model], str | None] | None = None
@@ -241,6 +243,8 @@ def _members(engine: Any) -> dict[str, Any]:
         engine, "weights_as_inputs", "compile", "load"
     ):
         given |= {"weights_as_inputs": False, "link": None}
+    if not _says(engine, "needs_link", "compile", "link", "load"):
+        given["needs_link"] = True
     if given.get("isolated") or not _says(engine, "by_signature", "support"):
         given["by_signature"] = False
     return given

@@ -49,7 +49,7 @@ class FileEngine:
         self.simulated = runner.is_host or runner.simulated
         self.option_names, self.parallel = runner.option_names, runner.parallel
         self.link, self.reads_names = runner.link, runner.reads_names
-        self.open_device = runner.open_device
+        self.needs_link, self.open_device = runner.needs_link, runner.open_device
         keeps_constants = runner.link or not any(op.constant_inputs for op in file.op.values())
         self.weights_as_inputs = runner.weights_as_inputs and bool(keeps_constants)
 

@@ -36,6 +36,7 @@ class OnnxRuntimeEngine:
     option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads")
     weights_as_inputs: ClassVar[bool] = True
     needs_types: ClassVar[bool] = True
+    needs_link: ClassVar[bool] = False
     version: ClassVar[object] = f"ONNX Runtime {ort.VERSION}"
     seed: int | None = None
     threads: int | None = None

@@ -26,6 +26,7 @@ class AscendSim(AscendTraits, OnnxRuntimeEngine):
     simulated: ClassVar[bool] = True
     by_signature: ClassVar[bool] = True
     weights_as_inputs: ClassVar[bool] = True
+    needs_link: ClassVar[bool] = False
     option_names: ClassVar[tuple[str, ...]] = ("seed", "cpu_threads", "soc_version", "soc_config")
     soc: str | None = None
     """By default, the one in the options."""
