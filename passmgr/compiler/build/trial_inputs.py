@@ -79,7 +79,7 @@ def _other_sizes(model: ir.Model) -> Iterator[Feeds]:
         if all(tuple(shape) == usual[name].shape for name, shape in shapes.items()):
             continue
         with suppress(InputError):
-            values = Values(model, feeds := _inputs(model, shapes))
+            values = Values(model, feeds := fit_inputs(model, _inputs(model, shapes)))
             values.compute(model.graph.outputs)
             if not values.failure:
                 yield feeds
