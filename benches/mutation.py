@@ -214,7 +214,12 @@ def main() -> None:
     header = ["Mutant", "Tried", "Caught", "Share", "By a wrong result", "Most nodes shown"]
     report.table("mutation", header, [*rows, row("All")])
     missed = ", ".join(f"`{name}`" for name, found in outcomes.items() if not found) or "none"
-    lines = [f"Each took {duration(seconds / max(len(names), 1))}. Missed: {missed}.", ""]
+    large = [f"`{name}`" for name, found in outcomes.items() if found and found[0] > 3]
+    each = duration(seconds / max(len(names), 1))
+    lines = [
+        f"Each took {each}. Missed: {missed}. Over three nodes: {', '.join(large) or 'none'}.",
+        "",
+    ]
     lines += [f"Left out, of {len(mutants):,}:", ""]
     for reason, group in left_out.items():
         attributes = ", ".join(dict.fromkeys(f"`{name.split()[0]}`" for name in group))

@@ -10,20 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from passmgr.cleanup import temporary_folder
 from passmgr.compiler.api import compile as compile_model
 from passmgr.engines.registry import EngineSource, resolve_targets
-from passmgr.errors import OptionError, OutOfRange, PassmgrError, listing, suggest
+from passmgr.errors import OptionError, listing, suggest
 from passmgr.graphs import partition
 from passmgr.ir.analysis.dag import node_dag
 from passmgr.ir.copying import extract
 from passmgr.ir.reading import read_model
 from passmgr.ir.reference.check import coarsest_of, tolerance_of
-from passmgr.ir.reference.difference import arrays_in, mismatch
+from passmgr.ir.reference.difference import mismatch
 from passmgr.ir.reference.strict import Feeds
 from passmgr.ir.refusal import Refusal
 from passmgr.ir.structure import (
@@ -36,7 +35,7 @@ from passmgr.ir.structure import (
 )
 from passmgr.ir.writing import to_proto
 from passmgr.options import Options
-from passmgr.protocols.engines import Engine, Executable, Verdict
+from passmgr.protocols.engines import Engine, Verdict
 from passmgr.protocols.errors import EngineUnavailable
 from passmgr.protocols.isolation.calls import Calls
 from passmgr.protocols.target import Target, installed_target
@@ -44,6 +43,7 @@ from passmgr.testing import _engine_cases
 from passmgr.testing._builder import Style
 from passmgr.testing._claims import probe, probed_operators, type_of
 from passmgr.testing._diffs import model_difference
+from passmgr.testing._engine_runs import CompiledCase, EngineFault, WrongValue, calling
 from passmgr.testing._generating import (
     CONTROL_FLOW,
     Generator,
@@ -59,8 +59,6 @@ from passmgr.testing._samples import (
     expected_runs,
     parse_model,
     shown_model,
-    shown_values,
-    tolerance_for,
 )
 from passmgr.testing._shelf import lent
 from passmgr.testing._shrinking import shrunk
@@ -108,80 +106,6 @@ class EngineReport:
             by_types.setdefault(", ".join(self.untried[op]), []).append(op)
         lines += [f"Never tried on {types}: {', '.join(ops)}." for types, ops in by_types.items()]
         return "\n".join(lines)
-
-
-class _EngineFault(Exception):
-    """One breach of the contract.
-
-    Attributes:
-        shown: The model and the values that show it.
-    """
-
-    def __init__(self, message: str, shown: str = "") -> None:
-        super().__init__(message, shown)
-        self.message, self.shown = message, shown
-
-
-class _WrongValue(_EngineFault):
-    """A result that is not the reference's."""
-
-
-@dataclass
-class _CompiledCase:
-    """Nodes that the engine took, compiled, with what goes in and must come out."""
-
-    kinds: list[tuple[str, str]]
-    """The operator and the type of each node."""
-    folder: Path
-    runs: Sequence[tuple[Feeds, Feeds]]
-    loaded: Executable | None = None
-
-    def load(self, engine: Engine) -> None:
-        with _calling("load, from a folder that has moved,"):
-            self.loaded = engine.load(self.folder)
-
-    def run(self, tolerance: float) -> None:
-        if self.loaded is None:
-            raise _EngineFault("load returned None, not something to run.")
-        results = []
-        for number, (inputs, expected) in enumerate(self.runs):
-            given = {name: _laid_out(value, number) for name, value in inputs.items()}
-            with _calling("run"):
-                try:
-                    outputs = self.loaded.run(dict(given))
-                except OutOfRange:
-                    floats = (a for a in arrays_in([*inputs.values()]) if a.dtype.kind == "f")
-                    if all(np.isfinite(array).all() for array in floats):
-                        raise
-                    continue  # a device without NaN or infinity may say so, and must not answer
-                except Exception:
-                    if _is_empty(self.runs[0][0]) or not _is_empty(inputs):
-                        raise
-                    continue  # and so may one that could not know that a size would be 0
-            if fault := mismatch(given, inputs, 0):
-                raise _EngineFault(f"run wrote into an input: {fault.removeprefix('output ')}.")
-            if fault := _form_fault(outputs, expected):
-                raise _EngineFault(f"run {fault}.")
-            allowed = tolerance_for(tolerance, [*inputs.values(), *expected.values()])
-            if fault := mismatch(outputs, expected, allowed):
-                later = f", in run {number + 1} only" if number else ""
-                later += ", whose inputs are not contiguous" if number == 2 else ""
-                sets = {"The inputs": inputs, "Expected": expected, "Returned": outputs}
-                shown = (f"{title}:\n{shown_values(values)}" for title, values in sets.items())
-                raise _WrongValue(f"{fault}{later}.", "\n".join(shown))
-            results.append((dict(outputs), expected, allowed))
-        for outputs, expected, allowed in results:
-            if mismatch(outputs, expected, allowed):
-                raise _EngineFault("a later run overwrote the outputs of an earlier one.")
-
-    def fault(self, tolerance: float, engine: Engine) -> _EngineFault | None:
-        """Load and run in an isolated engine's child, and return the breach, if there is one."""
-        try:
-            self.load(engine)
-            self.run(tolerance)
-        except _EngineFault as fault:
-            return fault
-        return None
 
 
 def check_engine(
@@ -268,13 +192,13 @@ class _Suite:
         self._tried: set[tuple[str, str]] = set()
         self._swept: list[str] = []
         self.report = EngineReport(target.title)
-        self.faults: dict[str, _EngineFault] = {}
+        self.faults: dict[str, EngineFault] = {}
 
     def run(self, cases: Mapping[str, Iterable[Sample]]) -> None:
         """Compile all, then load all, then run all: state shared between partitions shows."""
         with self._case("unknown operator"):
             self._support(parse_model(_STRANGER))
-        parts: dict[str, list[_CompiledCase]] = {}
+        parts: dict[str, list[CompiledCase]] = {}
         for name, variants in cases.items():
             with self._case(name):
                 parts[name] = self._compile_case(name, variants)
@@ -355,21 +279,21 @@ class _Suite:
         else:
             return
 
-        def alike(part: Sample) -> _EngineFault | None:
+        def alike(part: Sample) -> EngineFault | None:
             return fault if type(fault := self._try(name, part)) is type(first) else None
 
         self.faults[name] = alike(shrunk(sample, alike)) or first
 
-    def _try(self, name: str, sample: Sample) -> _EngineFault | None:
-        parts: list[_CompiledCase] = []
+    def _try(self, name: str, sample: Sample) -> EngineFault | None:
+        parts: list[CompiledCase] = []
         try:
             parts = self._compile_case(name, [sample])
             for part in parts:
                 if self._child is None:
                     part.load(self._loader)
                 self._run(part)
-        except _EngineFault as fault:
-            is_excused = isinstance(fault, _WrongValue) and len(sample.model.graph.node) > 1
+        except EngineFault as fault:
+            is_excused = isinstance(fault, WrongValue) and len(sample.model.graph.node) > 1
             if is_excused and in_child(hangs_on_rounding, sample, self._tolerance):
                 return None
             return _shown_with(fault, sample)
@@ -381,7 +305,7 @@ class _Suite:
             self.report.generated += 1
         return None
 
-    def _note(self, name: str, parts: Sequence[_CompiledCase]) -> None:
+    def _note(self, name: str, parts: Sequence[CompiledCase]) -> None:
         if name not in self.report.passed:
             self.report.passed.append(name)
         self.report.refused.pop(name, None)
@@ -392,37 +316,37 @@ class _Suite:
     def _case(self, name: str) -> Iterator[None]:
         try:
             yield
-        except _EngineFault as fault:
+        except EngineFault as fault:
             self.faults[name] = _shown_with(fault, self._taken.get(name))
 
     def _support(self, proto: onnx.ModelProto) -> tuple[ir.Model, Mapping[ir.Node, Verdict]]:
-        with lent(proto, read_model) as loan, _calling("support"):
+        with lent(proto, read_model) as loan, calling("support"):
             model = loan.model
             verdicts, again = self._target.support(model), self._target.support(model)
         if not isinstance(verdicts, Mapping):
-            raise _EngineFault(
+            raise EngineFault(
                 f"support returned a {type(verdicts).__name__}, not verdicts by node."
             )
         if loan.is_changed:
             change = model_difference(to_proto(read_model(proto)), to_proto(model))
-            raise _EngineFault("support changed the model.", change)
+            raise EngineFault("support changed the model.", change)
         nodes = set(all_nodes(model.graph))
         for node, verdict in verdicts.items():
             if node not in nodes:
-                raise _EngineFault(
+                raise EngineFault(
                     f"support has the key {node!r:.60}, which is no node of the model."
                 )
             if not isinstance(verdict, Verdict):
-                raise _EngineFault(
+                raise EngineFault(
                     f"support gave {verdict!r:.60} for {op_name(node)}, not a Verdict."
                 )
             if not (verdict or verdict.reason.strip()):
-                raise _EngineFault(f"support refused {op_name(node)} without a reason.")
+                raise EngineFault(f"support refused {op_name(node)} without a reason.")
         if dict(verdicts) != dict(again):
-            raise _EngineFault("support gave other verdicts when asked again.")
+            raise EngineFault("support gave other verdicts when asked again.")
         return model, verdicts
 
-    def _compile_case(self, name: str, variants: Iterable[Sample]) -> list[_CompiledCase]:
+    def _compile_case(self, name: str, variants: Iterable[Sample]) -> list[CompiledCase]:
         """Compile what the engine takes, at the opset where that is the most."""
         best: tuple[list[bool], ir.Model, Sample] | None = None
         reason = ""
@@ -451,7 +375,7 @@ class _Suite:
 
     def _compile(
         self, model: ir.Model, nodes: list[ir.Node], runs: Sequence[Feeds]
-    ) -> _CompiledCase:
+    ) -> CompiledCase:
         made = {value: None for node in nodes for value in node.outputs if value.name}
         needs = [v for v in dict.fromkeys(v for n in nodes for v in reads(n)) if v not in made]
         members = set(nodes)
@@ -464,46 +388,37 @@ class _Suite:
         self._count += 1
         out = self._folder / f"compiled-{self._count}"
         out.mkdir()
-        with _calling(f"compile, of {', '.join(ops)} which it said it takes,"):
+        with calling(f"compile, of {', '.join(ops)} which it said it takes,"):
             self._target.compile(extract(model, nodes, needs, outputs, "partition_0"), out)
         inputs = [value for value in needs if constant(value, model) is None]
         pairs = [(_named(inputs, run), _named(outputs, run)) for run in runs]
         kinds = [(op_name(node), type_of(node)) for node in nodes]
-        return _CompiledCase(kinds, out.rename(self._folder / f"moved {self._count}"), pairs)
+        return CompiledCase(kinds, out.rename(self._folder / f"moved {self._count}"), pairs)
 
-    def _run(self, part: _CompiledCase) -> None:
+    def _run(self, part: CompiledCase) -> None:
         if self._child is None:
             part.run(self._tolerance)
             return
-        with _calling("load or run"):
+        with calling("load or run"):
             fault = self._child.apply(functools.partial(part.fault, self._tolerance))
         if fault:
             raise fault
 
     def _whole(self, sample: Sample) -> None:
         engines: list[EngineSource] = [self._target.engine, *({"cpu"} - {self._target.name})]
-        with _calling("passmgr.compile, or running its result,"):
+        with calling("passmgr.compile, or running its result,"):
             compiled = compile_model(sample.model, engines, options=self._options)
             runs = [(compiled.run(feeds), outputs) for feeds, outputs in expected_runs(sample)]
         for actual, expected in runs:
             # The default pipeline may choose half precision for an engine that has it.
             if fault := mismatch(actual, expected, max(self._tolerance, 1e-2)):
-                raise _EngineFault(f"{fault}.")
+                raise EngineFault(f"{fault}.")
 
 
-def _shown_with(fault: _EngineFault, sample: Sample | None) -> _EngineFault:
+def _shown_with(fault: EngineFault, sample: Sample | None) -> EngineFault:
     if sample is not None:
         fault.shown = f"{shown_model('The model', sample.model)}\n{fault.shown}".rstrip()
     return fault
-
-
-@contextmanager
-def _calling(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        kind = "" if isinstance(error, PassmgrError) else f"{type(error).__name__}: "
-        raise _EngineFault(f"{what} failed: {kind}{error}") from error
 
 
 def _loader(target: Target, options: Options) -> Engine:
@@ -520,28 +435,5 @@ def _takes(node: ir.Node, verdicts: Mapping[ir.Node, Verdict]) -> bool:
     return all(verdicts.get(each) for each in (node, *inner))
 
 
-def _is_empty(inputs: Feeds) -> bool:
-    return not all(array.size for array in arrays_in([*inputs.values()]))
-
-
 def _named(values: Iterable[ir.Value], run: Feeds) -> dict[str, Any]:
     return {value.name or "": run[value.name or ""] for value in values}
-
-
-def _laid_out(value: Any, number: int) -> Any:
-    """Copy an input. In the third run it is not contiguous, as another engine's output may be."""
-    if isinstance(value, np.ndarray) and number == 2:
-        return np.array(value, order="F")
-    return copy.deepcopy(value)
-
-
-def _form_fault(outputs: Any, expected: Feeds) -> str:
-    if not isinstance(outputs, Mapping):
-        return f"returned a {type(outputs).__name__}, not outputs by name"
-    if missing := [name for name in expected if name not in outputs]:
-        return f"returned no output {listing(missing)}"
-    for name, want in expected.items():
-        got = outputs[name]
-        if len(list(arrays_in(want))) and not isinstance(got, type(want) | np.generic):
-            return f"returned a {type(got).__name__} for {name!r}, not a {type(want).__name__}"
-    return ""

@@ -165,7 +165,8 @@ class Generator:
             results = [self._transformed(b, carried, same_shape=True)]
             results.insert(0, b.op("Identity", going))
             # The shape of an empty scan output is the runtime's choice.
-            if b.one_in(3) and all(v.arrays[k] for v in (trips, go) for k in b.sets):
+            is_scanned = b.decide("output of each trip", [False, True])
+            if is_scanned and all(v.arrays[k] for v in (trips, go) for k in b.sets):
                 results.append(b.op("Identity", results[1]))
         inputs = [index.info(), going.info(), carried.info()]
         body = helper.make_graph(scope.nodes, "body", inputs, [value.info() for value in results])

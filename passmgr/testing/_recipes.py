@@ -207,7 +207,7 @@ def _cumulative(d: Draft) -> list[Any]:
 def _top_k(d: Draft) -> list[Any]:
     x = d.data(ranks=SOME_AXES, among=d.variant("ties", None, TIES))
     k = min(d.variant("k", 2, 1, 3), x.shape[d.draw("axis")])
-    if not d.draw("sorted") and d.b.opset >= 11:
+    if not d.draw("sorted", [0, 1]) and d.b.opset >= 11:
         k = 1  # the order of more is not defined
     d.fix(k=k, K=[k])
     return [x]

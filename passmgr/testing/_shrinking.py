@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from passmgr.errors import PassmgrError
+from passmgr.ir.reference.difference import arrays_in
 from passmgr.ir.reference.strict import Feeds
-from passmgr.testing._builder import NUMPY_TYPES
 from passmgr.testing._samples import Sample, every_value, expected_runs, names_read
 from passmgr.testing._worker import complaint
 
@@ -58,7 +59,8 @@ def _without(
     fed = [name for name in gone.output if name and name in read]
     shown = [name for name in made if name not in read and name in freed]
     arrays = {name: [run.get(name) for run in values] for name in (*fed, *shown)}
-    if not all(_is_plain(array) for each in arrays.values() for array in each):
+    kinds = (np.ndarray,) if as_weight else (np.ndarray, list)
+    if not all(isinstance(a, kinds) and list(arrays_in(a)) for a in chain(*arrays.values())):
         return None
     if as_weight:
         if not fed or any(not np.array_equal(a, arrays[n][0]) for n in fed for a in arrays[n]):
@@ -77,12 +79,11 @@ def _without(
     return Sample(model, inputs) if graph.output else None
 
 
-def _is_plain(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype in NUMPY_TYPES
-
-
 def _declared(name: str, values: Sequence[Feeds]) -> onnx.ValueInfoProto:
+    if isinstance(first := values[0][name], list):
+        dtype = helper.np_dtype_to_tensor_dtype(first[0].dtype)
+        return helper.make_tensor_sequence_value_info(name, dtype, None)
     sizes = zip(*(run[name].shape for run in values), strict=False)
     shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
-    dtype = helper.np_dtype_to_tensor_dtype(values[0][name].dtype)
+    dtype = helper.np_dtype_to_tensor_dtype(first.dtype)
     return helper.make_tensor_value_info(name, dtype, shape)
