@@ -47,7 +47,7 @@ def partition(
     from passmgr.ir.writing import collector_paused
     from passmgr.report.dry_run import for_dump
 
-    with collector_paused(), working() as status:
+    with collector_paused(), working() as status, watch.instruments(model) as instruments:
         options = flags.options("partition")
         rewrites = optimize or options.engine_passes or options.partition_mode == "second"
         until, steps = "engine-passes" if rewrites else "partition", Steps(status)
@@ -63,8 +63,7 @@ def partition(
         if needs_ir:
             with steps.step("read"):
                 read = to_ir(opened)
-            with watch.instruments(model) as instruments:
-                result = for_dump(session, read).run(read, [steps, *instruments])
+            result = for_dump(session, read).run(read, [steps, *instruments])
             plan = result.product(BoundPlan)
             if output is not None:
                 with steps.step("write"):

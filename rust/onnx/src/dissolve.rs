@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{Graph, Node};
 use crate::outline::{POSITION, POSITIONS};
-use crate::tag::{attribute, entry, function, node};
+use crate::tag::{attribute, entry, function, info, node};
 use crate::wire::{all, integers, one, put_those};
 use crate::{Model, Result, refuse};
 
@@ -50,7 +50,7 @@ fn dissolve(graph: &mut Graph, domain: &[u8], left: &mut Functions) -> Result<()
     if is_idle || bodies.len() < calls.len() || names_clash(graph, &plain, &bodies) {
         return Ok(());
     }
-    let (mut others, mut in_run_order) = (Vec::new(), Vec::new());
+    let (mut others, mut in_run_order, infos) = (Vec::new(), Vec::new(), graph.infos.len());
     for (node, place) in plain.into_iter().zip(noted) {
         match place {
             Some(place) => in_run_order.push((place, node.clone())),
@@ -70,6 +70,12 @@ fn dissolve(graph: &mut Graph, domain: &[u8], left: &mut Functions) -> Result<()
         left.insert(one(body, function::NAME), None);
     }
     graph.nodes = in_their_places(others, in_run_order);
+    if graph.infos.len() > infos {
+        // Their order is not recorded. Exporters list them in that of the nodes.
+        let results = graph.nodes.iter().flat_map(|node| node.all(node::OUTPUT));
+        let places: FxHashMap<_, usize> = results.zip(0..).collect();
+        graph.infos.sort_by_cached_key(|described| places.get(one(described, info::NAME)).copied());
+    }
     Ok(())
 }
 
