@@ -68,7 +68,9 @@ def read_model(model: ModelSource) -> ir.Model:
 
 def open_model(model: ModelSource) -> OpenModel:
     """Do the part of `read_model` that needs no Python object for each node."""
-    label = os.fspath(model) if isinstance(model, str | os.PathLike) else "The model is not valid"
+    is_onnx = isinstance(model, onnx.ModelProto | ir.Model)
+    label = "The model is not valid" if is_onnx else "The model cannot be imported"
+    label = os.fspath(model) if isinstance(model, str | os.PathLike) else label
     with _reading(label):
         opened = _checked(label, *_open(model))
     if isinstance(model, str | os.PathLike):

@@ -131,6 +131,11 @@ class Target:
                 made = made.configured(options)
             lacking = [member for member in _REQUIRED if getattr(made, member, None) is None]
             given = {} if lacking else _members(made)
+        if hasattr(made, "__array__"):  # as in compile(module, x)
+            raise EngineError(
+                f"A {type(made).__name__} is no engine. Give a module and its example inputs "
+                "together, as in compile((module, inputs), engines)."
+            )
         if lacking or not isinstance(made.name, str):
             raise EngineError(
                 f"{made!r} is no engine: it lacks {', '.join(lacking) or 'a name'}. Give an "
