@@ -44,13 +44,13 @@ def flag(usage: str, help: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, **settings)
 
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")]
 OutputModelFlag = Annotated[Path, flag("--output -o OUT.onnx", "The file to write."), Writes.MODEL]
 MaxPartitionsFlag = Annotated[
     int | None, flag("--max-partitions N", "Exit with 1 if there are more partitions.", min=0)
 ]
 TrustFlag = Annotated[
-    bool, flag("--trust-model", "Load MODEL even if that can run code, as a .pt2 file can.")
+    bool, flag("--trust-model", "Load a model even if that can run code, as a .pt2 file can.")
 ]
 JsonFlag = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
@@ -69,7 +69,7 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
         else:
             parameters.append(parameter)
     declared = (mark for parameter in parameters for mark in get_args(parameter.annotation))
-    if any(str(getattr(mark, "metavar", "")).startswith("MODEL") for mark in declared):
+    if any(str(getattr(mark, "metavar", "")).startswith(("MODEL", "BEFORE")) for mark in declared):
         kind = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter("trust", kind, default=False, annotation=TrustFlag))
 

@@ -48,6 +48,8 @@ def read_inputs(files: Iterable[tuple[str | None, Path]], model: ir.Model) -> Gi
     for name, path in files:
         if name is not None and name not in inputs:
             hint = suggest(name, inputs) or f" Its inputs are {listing(inputs) or 'none'}."
+            if "=" in name:
+                hint = " Repeat --inputs for each file."
             raise InputError(f"--inputs {name}={path}: the model has no input {name!r}.{hint}")
         try:
             if path.is_dir() and name is None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _VALUES_SHOWN = 8
 
 ModelOrFolder = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a compiled model's folder.")
+    Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a compiled folder.")
 ]
 
 

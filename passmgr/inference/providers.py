@@ -43,7 +43,7 @@ def listed(providers: Sequence[Any] | None, settings: Sequence[Any] | None) -> L
         items = list(zip(items, settings, strict=True))
     found: Listed = {}
     for item in items:
-        match (item, {}) if isinstance(item, str) else item:
+        match (os.fspath(item), {}) if isinstance(item, str | os.PathLike) else item:
             case [str(name), Mapping() as given]:
                 if name in found:
                     warn(f"providers names {name} twice, and the first counts.")
@@ -87,7 +87,7 @@ def choose(wanted: Listed, known: Mapping[str, EngineSource]) -> Choice:
         raise EngineUnavailable("\n".join([*missing, f"To run on the CPU instead, list {CPU}."]))
     for message in missing:
         warn(f"{message} The session goes on with {listing(choice.providers)}.")
-    if "cpu" not in choice.engines:
+    if not any(name.partition("{")[0] in (CPU, "cpu") for name in choice.providers):
         choice.providers[CPU] = {}
         choice.engines.append("cpu")
     return choice

@@ -22,8 +22,9 @@ from passmgr.inference import front, settings
 from passmgr.inference.front import InvalidArgument, InvalidValue, Terminated
 from passmgr.inference.providers import CPU, Listed, choose, listed, reported
 from passmgr.ir import ort
+from passmgr.ir.io import maps
 from passmgr.ir.io.source import parse
-from passmgr.ir.reading import read_model
+from passmgr.ir.reading import ModelSource, open_model, read_model
 from passmgr.ir.structure import all_nodes
 from passmgr.ir.writing import write_model
 from passmgr.options import Options
@@ -90,7 +91,8 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
         if int(more.pop("enable_fallback", 0)):
             self.enable_fallback()
         if idle := [name for name, value in more.items() if value and name not in taken]:
-            warn(f"passmgr has nothing like the argument {listing(idle)}, and goes on without.")
+            hint = suggest(idle[0], [*taken, "providers", "provider_options", "sess_options"])
+            warn(f"passmgr has no argument {listing(idle)}, and goes on without.{hint}")
         self._source, self._given = path_or_bytes, sess_options
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # optimum reads it
@@ -162,12 +164,12 @@ class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
                 bytes(source), settings.entry(self._sess_options, settings.DATA_FOLDER)
             )
         if self._given is not None:
-            model = read_model(source)
-            shapes, weights = settings.overrides(self._given, model)
+            if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
+                source = read_model(source)  # importing takes too long to do twice
+            shapes, weights = settings.overrides(self._given, _ends(source))
             if shapes or weights:
-                fix_shapes(source := model, shapes)
-                settings.replace_initializers(model, weights)
-            del model
+                fix_shapes(source := read_model(source), shapes)
+                settings.replace_initializers(source, weights)
         if path := self._sess_options.optimized_model_filepath:
             if self._model_path and Path(path).exists() and Path(path).samefile(self._model_path):
                 raise OptionError(f"optimized_model_filepath: {path} is the model. Name another.")
@@ -386,6 +388,20 @@ def _parsed(content: bytes, data_folder: str | None) -> onnx.ModelProto | ir.Mod
     model = ir.serde.deserialize_model(proto)
     ir.external_data.set_base_dir(model.graph, data_folder)
     return model
+
+
+def _ends(source: ModelSource) -> ir.Model:
+    """Return a model's inputs and the names of its initializers, with no weight or node read."""
+    if isinstance(source, ir.Model):
+        return source
+    opened = open_model(source)
+    proto = opened.shelf.unweighted(opened.file)
+    for field in ("node", "output", "value_info"):
+        proto.graph.ClearField(field)
+    del proto.functions[:]
+    for type_proto in maps.composite_types(proto.graph):
+        maps.hide(type_proto)
+    return ir.serde.deserialize_model(proto)
 
 
 def _whole(compiled: CompiledModel) -> ir.Model:

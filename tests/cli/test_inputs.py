@@ -218,3 +218,8 @@ def test_no_output_replaces_one_of_them(cli):
     flags = "--verify-engines", "--inputs", data_set(), "--trace", "set/output_0.pb"
     cli("compile", "two.onnx", "-o", "pm", *flags).refused("--inputs")
     assert numpy_helper.to_array(onnx.load_tensor("set/output_0.pb")).tolist() == Y.tolist()
+
+
+def test_files_that_are_joined_by_a_comma(cli):
+    files = f"a={write('a.npy', A)},b={write('b.npy', B)}"
+    assert "Repeat --inputs for each" in cli("run", "two.onnx", "--inputs", files).err

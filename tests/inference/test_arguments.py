@@ -59,6 +59,24 @@ def test_engines_come_before_the_cpu_provider_however_they_are_named(tmp_path, m
         assert placed(session) == [("toy", ["Mul"]), (CPU, ["Relu"])]
 
 
+def test_the_cpu_with_options_is_not_added_again(tmp_path):
+    toy = engine_file(tmp_path, 'ops = ["Mul", "Relu"]')
+    for argument in ("providers", "engines"):
+        session = InferenceSession(MODEL, **{argument: [toy, "cpu{threads=1}"]})
+        session.set_providers(session.get_providers())
+        assert session.get_providers() == ["toy", CPU]
+
+
+def test_a_misspelt_argument_gets_a_hint():
+    with pytest.warns(PassmgrWarning, match="Did you mean 'engines'"):
+        InferenceSession(MODEL, engine=["ascend-sim"])
+
+
+def test_options_that_override_nothing_cost_no_second_reading(monkeypatch):
+    monkeypatch.delattr("passmgr.inference.session.read_model")
+    assert placed(InferenceSession(MODEL, ort.SessionOptions())) == [(CPU, ["Mul", "Relu"])]
+
+
 def test_a_missing_provider_is_passed_over_aloud_and_only_for_one_that_is_listed():
     with pytest.warns(PassmgrWarning, match=f"{CUDA} cannot be used.*goes on with '{CPU}'"):
         session = InferenceSession(MODEL, providers=[(CUDA, {"device_id": 1}), CPU])
