@@ -1,11 +1,9 @@
 """The back end of ``torch.compile(module, backend="passmgr")``, and a record of what ran where."""
 
-from importlib.util import find_spec
+from passmgr.ir.importers.torch import lack_of_torch
 
-if find_spec("torch") is None:
-    raise ModuleNotFoundError(
-        "passmgr.torch needs torch. Install it with: pip install 'passmgr[torch]'", name="torch"
-    )
+if lack_of_torch():
+    raise ModuleNotFoundError(f"passmgr.torch {lack_of_torch()}", name="torch")
 
 from passmgr.torch._backend import backend
 from passmgr.torch._record import Record, Step, recording

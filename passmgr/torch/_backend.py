@@ -33,7 +33,7 @@ def backend(
     """Run a graph on passmgr's engines, and in torch what they cannot have.
 
     Args:
-        options: passmgr's options, and ``tolerance`` and ``compare_weights``.
+        options: passmgr's options, and ``passes``, ``tolerance`` and ``compare_weights``.
         mode: Inductor's, and refused.
         name: torch's label for the region, which changes nothing.
     """
@@ -56,12 +56,16 @@ def backend(
         bw_compiler=lambda graph, _: make_boxed_func(graph.forward),
         decompositions=DECOMPOSITIONS,
     )(module, example_inputs)
+    steps = [step for cut in cuts for step in cut.in_torch]
+    # Whoever has frozen some layers means to train the others.
+    has_frozen = any(type(x) is torch.nn.Parameter and not x.requires_grad for x in example_inputs)
+    if not has_frozen and any(step.note == _GRADIENTS for step in steps):
+        warn(
+            "This call needs gradients, so its layers run in torch and not on passmgr's engines. "
+            "To infer, call it inside `with torch.no_grad():`."
+        )
     if len(cuts) != 1 or cuts[0].pieces:
         return compiled
-
-    steps = cuts[0].in_torch
-    if any(step.note == _GRADIENTS for step in steps):
-        warn("This call needs gradients, so it runs in torch. To infer, use torch.no_grad().")
 
     def eager(*args: Any) -> Any:  # which, unlike AOTAutograd, gives gradients of gradients
         ran(steps)

@@ -41,16 +41,16 @@ class Settings:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         rest = dict(given)
-        tolerance, compares = rest.pop("tolerance", None), rest.pop("compare_weights", True)
+        tolerance, compares = rest.pop("tolerance", None), rest.pop("compare_weights", False)
         if tolerance is not None and not (type(tolerance) in (int, float) and tolerance >= 0):
             raise OptionError(f"tolerance: expected a number from 0 up, not {tolerance!r}.")
         if not isinstance(compares, bool):
             raise OptionError(f"compare_weights: expected True or False, not {compares!r}.")
-        engines = rest.pop("engines", None)
+        engines, passes = rest.pop("engines", None), rest.pop("passes", ())
         options = options_of_call(rest, None)
         for name in filter(options.given, _ON_SHAPES):
             raise OptionError(f"{name}: torch.compile takes the shapes from each call. Drop it.")
-        return cls(Session.of(options, engines), tolerance, compares)
+        return cls(Session.of(options, engines, passes=passes), tolerance, compares)
 
 
 class Mismatch(ModelError):

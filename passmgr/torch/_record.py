@@ -64,4 +64,5 @@ def ran(steps: Iterable[Step]) -> None:
 
 def warn(message: str) -> None:
     """Warn without a line of source, since the callers are generated code."""
-    warnings.warn_explicit(message, PassmgrWarning, "torch.compile", 0, module=__name__)
+    seen = globals().setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, PassmgrWarning, "torch.compile", 0, __name__, seen)

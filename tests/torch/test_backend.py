@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from passmgr import PassmgrWarning  # noqa: E402
-from passmgr.torch import _building, recording  # noqa: E402
+from passmgr.torch import _building, _weights, recording  # noqa: E402
 from tests.support import engine_file  # noqa: E402
 from tests.torch.operators import twice  # noqa: E402
 
@@ -118,12 +118,31 @@ def test_changed_weights_are_noticed_and_compiling_ends(builds):
     assert len(builds) == 3
 
 
-def test_without_comparing_weights_counted_changes_are_noticed():
-    module, x = nn.Linear(4, 4), torch.randn(2, 4)
-    fast = compiled(module, compare_weights=False)
-    fast(x)
-    module.load_state_dict(nn.Linear(4, 4).state_dict())
-    same(fast(x), module(x))
+@pytest.mark.parametrize(
+    ("write", "whole"),
+    [
+        (lambda w: w[3, 5].add_(1), False),
+        (lambda w: w.data[77].add_(1), False),
+        (lambda w: w.data[:, 9].add_(1), False),
+        (lambda w: setattr(w, "data", w.clone()), False),
+        (lambda w: w.data[3, 5].add_(1), True),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.clone, lambda w: w.t().contiguous().t().bfloat16()])
+def test_writes_to_a_large_weight_are_noticed(write, whole, layout):
+    weight = layout(torch.randn(100, 100))
+    weights = _weights.Weights([0], lambda _: object(), compares=whole)
+    made = weights.current([weight])
+    assert weights.current([weight]) is made
+    write(weight)
+    assert weights.current([weight]) is not made
+
+
+def test_a_call_without_no_grad_warns_though_a_mask_is_compiled():
+    layer = nn.Linear(4, 4)
+    fast = compiled(lambda x: layer(x) * (x > 0), passes=["dce"])
+    with torch.enable_grad(), pytest.warns(PassmgrWarning, match="no_grad"):
+        assert run(fast, torch.ones(4))[1] == ["cpu", "needs gradients"]
 
 
 def test_modules_of_one_class_keep_their_own_weights_and_free_their_builds(builds):

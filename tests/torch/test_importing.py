@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import passmgr  # noqa: E402
-from passmgr.errors import ModelError  # noqa: E402
+from passmgr.errors import EngineError, InputError, ModelError  # noqa: E402
 from passmgr.ir.reading import read_model  # noqa: E402
+from passmgr.ir.reference.feeds import make_inputs  # noqa: E402
 from tests.support import engine_file  # noqa: E402
 from tests.torch.operators import twice  # noqa: E402
 
@@ -62,6 +64,15 @@ def test_reasons_name_the_layers(program, tmp_path):
     assert "'0.1/Sigmoid'" in str(passmgr.explain(program, [engine, "cpu"]))
 
 
+def test_int64_tokens_leave_only_their_cast_on_the_host():
+    module, tokens = nn.Sequential(nn.Embedding(9, 4), nn.LayerNorm(4)), torch.tensor([[1, 8]])
+    edge = Path(__file__).parents[1] / "data" / "edge.toml"
+    compiled = passmgr.compile((module, tokens), [edge, "cpu"])
+    assert [part.engine for part in compiled.partitions] == ["cpu", "edge"]
+    assert list(compiled.partitions[0].nodes) == ["0/Gather/Cast"]
+    same(compiled.run({"input": tokens})["output"], module(tokens))
+
+
 @pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_keywords_and_nested_values_and_the_module_is_left_alone():
     module, x, mask = Encoder(), torch.randn(3, 4), torch.rand(3, 4)
@@ -104,7 +115,8 @@ def test_attention_with_all_keys_masked_gives_zeros_and_a_split_is_no_sequence()
 
 
 def test_bfloat16():
-    module, x = nn.Linear(4, 4).bfloat16(), torch.randn(2, 4).bfloat16()
+    module = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Linear(4, 4)).bfloat16()
+    x = torch.randn(1, 2, 4).bfloat16()
     compiled = passmgr.compile((module, x), ["cpu"])
     same(compiled.run({"input": x.float().numpy()})["output"], module(x), 0.02)
 
@@ -115,6 +127,7 @@ def test_bfloat16():
         (lambda: nn.Sequential(nn.BatchNorm1d(2)), r"'0' is in training mode.*module\.eval\(\)"),
         (lambda: nn.Sequential(nn.Dropout()), "'0' is in training mode"),
         (lambda: Calls(lambda self, x: self.total.add_(x[0]) * 2), "forward changes 'total'"),
+        (lambda: Calls(lambda _, x: (x + 1, len(x))), "imported: forward returns 3, which is no"),
         (lambda: Calls(lambda _, x: twice(x)), "passmgr_tests.twice has no ONNX form"),
         (lambda: Calls(lambda _, x: x if x.sum() > 0 else -x), "torch.export cannot trace it"),
     ],
@@ -136,6 +149,28 @@ def test_a_module_needs_inputs():
     for source in (nn.ReLU(), (nn.ReLU(), np.ones(2))):
         with pytest.raises(ModelError, match=r"Give \(module, inputs\)"):
             passmgr.compile(source)
+    with pytest.raises(EngineError, match=r"as in compile\(\(module, inputs\)"):
+        passmgr.compile(nn.ReLU(), torch.ones(2))
+
+
+def test_an_older_torch_is_named(program, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(ModelError, match=r"needs torch 2\.13 or later, and this is 2\.6"):
+        passmgr.compile(program)
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: torch.onnx.export(p, input_names=["x"])])
+def test_sizes_outside_a_dims_bounds_are_refused(form, tmp_path):
+    module = Calls(lambda _, x: x * (2 if 4 <= x.shape[0] <= 8 else 3))
+    shapes = ({0: 2 * torch.export.Dim("n", min=2, max=4), 1: torch.export.Dim.AUTO},)
+    program = form(torch.export.export(module, (torch.ones(6, 2),), dynamic_shapes=shapes))
+    passmgr.compile(program, ["cpu"]).save(tmp_path / "saved")
+    compiled = passmgr.load(tmp_path / "saved")
+    assert make_inputs(compiled.interface)["x"].shape == (8, 16)
+    same(*compiled.run({"x": torch.ones(8, 1)}).values(), torch.full((8, 1), 2))
+    for rows in (2, 5, 10):
+        with pytest.raises(InputError, match="sizes from 4 to 8 in steps of 2"):
+            compiled.run({"x": torch.ones(rows, 2)})
 
 
 def test_a_pt2_file_is_loaded_only_when_trusted(program, tmp_path, cli, monkeypatch):
@@ -146,6 +181,7 @@ def test_a_pt2_file_is_loaded_only_when_trusted(program, tmp_path, cli, monkeypa
     assert refused.status and "--trust-model" in refused.err and not loads
     assert cli("run", path, "--trust-model", "--check", "--engine", "cpu").status == 0
     assert loads == [1]
+    assert cli("diff", path, path, "--trust-model", "--exit-code").status == 0
     with pytest.raises(ModelError, match="not loaded"):
         passmgr.compile(path)
 

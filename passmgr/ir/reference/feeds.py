@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from passmgr.errors import InputError, listing, suggest
+from passmgr.ir.reference.bounds import bounds_of, in_words, nearest, set_bounds
 from passmgr.ir.reference.roles import Role, Roles
 from passmgr.ir.reference.sessions import needs_ml_dtypes
 from passmgr.ir.reference.sizing import Key, agreeing_sizes
@@ -97,6 +98,12 @@ def _fit(given: Any, type_: ir.TypeProtocol | None, value: ir.Value) -> Any:
         or any(isinstance(d, int) and 0 <= d != n for d, n in zip(shape, array.shape, strict=True))
     ):
         raise InputShapeError(f"its shape is {list(array.shape)}.")
+    for axis, sizes in bounds_of(value).items():
+        if axis < array.ndim and array.shape[axis] not in sizes:
+            raise InputShapeError(
+                f"its dimension {axis} is {array.shape[axis]}, and the model was exported for "
+                f"sizes {in_words(sizes)}. Export it again with other bounds."
+            )
     return array
 
 
@@ -199,10 +206,11 @@ def make_inputs(
 
 
 def note_uses(model: ir.Model, twins: Mapping[ir.Value, ir.Value]) -> None:
-    """Write on a twin of each input what `make_inputs` learns from the model's nodes."""
+    """Write on a twin of each input what `make_inputs` learns from the nodes, and its bounds."""
     roles, changes = Roles(model), _Sizing(model, {}, {}).changes()
     for value in model_inputs(model):
         roles[value].note(twins[value])
+        set_bounds(twins[value], bounds_of(value))
         sizes = [changes.get(key, -1) if key else -1 for key in _keys(value)]
         if any(size >= 0 for size in sizes):
             twins[value].metadata_props[_SIZES] = " ".join(map(str, sizes))
@@ -275,14 +283,20 @@ class _Sizing:
         return found
 
     def changes(self) -> dict[Key, int]:
-        """Return the sizes that the nodes ask for in place of the usual ones."""
+        """Return the sizes that the nodes or the bounds ask for in place of the usual ones."""
         usual, free, noted = self.shapes({}), dict[Key, int](), dict[Key, int]()
         for value in self._inputs:
             keys, sizes = _keys(value), value.metadata_props.get(_SIZES, "").split()
             free |= {k: n for k, n in zip(keys, usual[value.name or ""], strict=False) if k}
             noted |= {k: int(n) for k, n in zip(keys, sizes, strict=False) if k and n.isdecimal()}
         free = {key: n for key, n in free.items() if key not in self._set and key not in self._dims}
-        return noted or agreeing_sizes(self._model, free, self.shapes)
+        changes = noted or agreeing_sizes(self._model, free, self.shapes)
+        for value in self._inputs:
+            bounds = bounds_of(value)
+            for axis, key in enumerate(_keys(value)):
+                if key in free and axis in bounds:
+                    changes[key] = nearest(changes.get(key, free[key]), bounds[axis])
+        return changes
 
 
 def dimension_sizes(model: ir.Model, dims: Mapping[str, int]) -> dict[str, int]:

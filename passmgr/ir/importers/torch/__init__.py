@@ -28,11 +28,22 @@ class PyTorch:
         return isinstance(first, kinds)
 
     def read(self, source: Any) -> ir.Model:
-        if find_spec("torch") is None:
-            raise ModelError("reading it needs torch. Install it: pip install 'passmgr[torch]'")
+        if lack := lack_of_torch():
+            raise ModelError(f"reading it {lack}")
         from passmgr.ir.importers.torch.exporting import to_onnx
 
         return to_onnx(source)
+
+
+def lack_of_torch() -> str:
+    """Return the end of a sentence if torch is missing, or is too old for its exporter to serve."""
+    needs, way_out = "needs torch 2.13 or later", "Install it: pip install 'torch>=2.13'"
+    if find_spec("torch") is None:
+        return f"{needs}. {way_out}"
+    import torch
+
+    is_old = torch.__version__ < "2.13.0.dev0"  # which torch compares as versions
+    return f"{needs}, and this is {torch.__version__}. {way_out}" if is_old else ""
 
 
 def _is_program_file(path: Path) -> bool:

@@ -13,15 +13,18 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument
 from torch.utils._pytree import tree_map_only
 
 from passmgr.errors import ModelError, PassmgrWarning, listing
 from passmgr.ir.importers.torch import naming
 from passmgr.ir.importers.torch.translations import TRANSLATIONS
+from passmgr.ir.reference.bounds import ENDLESS, set_bounds
 from passmgr.ir.structure import all_graphs
 from passmgr.wording import one_line
 
 _CHATTY = ("torch.onnx", "torch.export", "torch._subclasses.fake_tensor")
+_BFLOAT16_OPSET = 22  # the first in which Conv and the pools take it
 _FORMS = (
     "Give (module, inputs), where inputs is a tensor, a tuple of arguments or a dict of keyword "
     "arguments, or (module, args, kwargs), or what torch.export.export returns."
@@ -39,6 +42,7 @@ def to_onnx(source: Any) -> ir.Model:
         if source.exported_program is not None:
             _refuse_training(source.exported_program)
             _refuse_state(source.exported_program)
+            _note_bounds(model, source.exported_program)
         naming.name_nodes(model)
         return _with_own_weights(model)
     return convert(source if isinstance(source, ExportedProgram) else _captured(source))
@@ -47,6 +51,12 @@ def to_onnx(source: Any) -> ir.Model:
 def convert(program: ExportedProgram) -> ir.Model:
     """Return the program as ONNX, with the names that its author knows."""
     _refuse_training(program)
+    for result in program.graph_signature.output_specs:
+        if isinstance(result.arg, ConstantArgument) and result.arg.value is not None:
+            raise ModelError(
+                f"forward returns {result.arg.value!r:.40}, which is no tensor. Make it one, or "
+                "use torch.compile(module, backend='passmgr')."
+            )
     way_out = "torch.compile(module, backend='passmgr') leaves such parts in torch."
     with _step("torch cannot convert it to ONNX", way_out):
         converted = torch.onnx.export(
@@ -54,10 +64,12 @@ def convert(program: ExportedProgram) -> ir.Model:
             (),
             dynamo=True,
             custom_translation_table=TRANSLATIONS,
+            opset_version=_BFLOAT16_OPSET if _has_bfloat16(program) else None,
             optimize=False,
             verbose=False,
         )
     _refuse_state(converted.exported_program)
+    _note_bounds(converted.model, converted.exported_program)
     naming.name_nodes(converted.model)
     naming.name_interface(converted.model, program)
     naming.name_dimensions(converted.model, program)
@@ -168,6 +180,28 @@ def _refuse_state(program: ExportedProgram) -> None:
             f"forward changes {listing(inputs.values())} in place. A run only returns results."
         )
         warnings.warn(message, PassmgrWarning, stacklevel=2)
+
+
+def _has_bfloat16(program: ExportedProgram) -> bool:
+    values = (node.meta.get("val") for node in program.graph.nodes)
+    return any(getattr(value, "dtype", None) == torch.bfloat16 for value in values)
+
+
+def _note_bounds(model: ir.Model, program: ExportedProgram) -> None:
+    """Tracing drops the branches that only sizes outside a `Dim`'s bounds would take."""
+    traced = {n.name: n.meta.get("val") for n in program.graph.find_nodes(op="placeholder")}
+    for value in model.graph.inputs:
+        name = value.metadata_props.get("pkg.torch.onnx.original_node_name", value.name)
+        bounds = {}
+        for axis, size in enumerate(getattr(traced.get(name), "shape", ())):
+            formula = size.node.expr if isinstance(size, torch.SymInt) else None
+            if formula is not None and (known := program.range_constraints.get(formula)):
+                step = int(formula.as_coeff_Add()[1].as_coeff_Mul()[0])
+                # torch starts at 2 wherever nobody says otherwise, and so lets 0 and 1 pass.
+                start = int(known.lower) if known.lower > 2 else int(known.lower) % step
+                stop = int(known.upper) + 1 if known.upper < 10**17 else ENDLESS
+                bounds[axis] = range(start, stop, step)
+        set_bounds(value, bounds)
 
 
 def _with_own_weights(model: ir.Model) -> ir.Model:
