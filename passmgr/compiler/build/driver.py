@@ -212,6 +212,8 @@ class _Driver:
         if failed and is_legalized(plan.placement.candidates):
             rewritten = rewrite_failed(self._workspace, failed, name, recovery.trial)
         self._plan = replan(plan, reasons, self._workspace.candidates if rewritten else None)
+        self._units.drop_direct()
+        self._built = {key: s for key, s in self._built.items() if not s.unit.is_direct}
         engine_of = {node: part.engine for node, part in self._plan.partition_of.items()}
         recovery.tell(moves, engine_of | dict.fromkeys(rewritten, f"{name}, in another form,"))
 

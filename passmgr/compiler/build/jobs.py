@@ -24,10 +24,15 @@ _USUAL_WORKERS = 4
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One standalone model, and a folder of its own, laid out as a compiled model's."""
+    """One standalone model, and a folder that is laid out as a compiled model's.
+
+    Attributes:
+        rank: With one, the folder is the compiled model's. Without, it is the job's own.
+    """
 
     model: ir.Model
     folder: Path
+    rank: int | None = None
 
 
 class Outcome(NamedTuple):
@@ -73,11 +78,12 @@ def compile_here(
 
 
 def compile_one(target: Target, job: Job, build: BuildContext | None = None) -> Outcome:
-    """Empty the job's folder, and compile into it."""
-    start, out = time.perf_counter(), partition_folder(job.folder, 0)
+    """Compile into the job's folder, after emptying it if it is the job's own."""
+    start, out = time.perf_counter(), partition_folder(job.folder, job.rank or 0)
     try:
-        empty(job.folder)
-        out.parent.mkdir()
+        if job.rank is None:
+            empty(job.folder)
+            out.parent.mkdir()
         out.mkdir()
         target.compile(job.model, out, build)
     except Exception as error:

@@ -24,7 +24,13 @@ from passmgr.protocols.passes import Context
 from passmgr.protocols.target import Target
 from passmgr.runtime.artifact.binding import Binding, Weight, write_binding
 from passmgr.runtime.artifact.folder import partition_folder
-from passmgr.runtime.artifact.weights import WEIGHTS, holding, store_weights, weights_folder
+from passmgr.runtime.artifact.weights import (
+    PARTITIONS,
+    WEIGHTS,
+    holding,
+    store_weights,
+    weights_folder,
+)
 from passmgr.runtime.execution.binding import renamed
 
 _WORK = "unfinished"
@@ -39,6 +45,7 @@ class Unit:
         waiting: The partitions that need it, until it has ended.
         rank: The partition whose folder it has become.
         version: That of the compiler that made it, wherever and whenever that ran.
+        is_direct: It is compiled straight into the compiled model, which is then its `folder`.
     """
 
     structural_hash: str | None
@@ -49,6 +56,7 @@ class Unit:
     rank: int | None = None
     version: str | None = None
     is_placed: bool = False
+    is_direct: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,16 +92,24 @@ class Units:
     def build(self, target: Target, parts: Sequence[BoundPartition], ended: Ended) -> None:
         """Call `ended` for each partition, with its share or with what the engine raised."""
         caches = is_cached(target, self._options)
-        kinds = Counter(map(_operators, parts))
+        outlines = list(map(_outline, parts))
+        kinds = Counter(outlines)
+        is_copied = caches or self._options.verify_engines or self._workers.are_remote
         running: dict[Job, Unit] = {}
         shown = target.title
         with blamed_on(f"The engine {shown} cannot compile"):
             key = self._workers.key(target) if caches else ""
 
         def jobs() -> Iterator[Job]:
-            for part in parts:
+            for part, outline in zip(parts, outlines, strict=True):
                 alone = standalone(self._model, part)
-                share, is_new = self._share(target, alone, caches or kinds[_operators(part)] > 1)
+                if kinds[outline] == 1 and not (is_copied or target.needs_link):
+                    unit = Unit(None, self._folder, Names(), is_direct=True)
+                    unit.waiting = [(part, Share(unit, unit.names, (), (), {}))]
+                    running[job := Job(alone, self._folder, part.rank)] = unit
+                    yield job
+                    continue
+                share, is_new = self._share(target, alone, caches or kinds[outline] > 1)
                 unit = share.unit
                 if unit.waiting is None:
                     self._give(part, share, "shared", ended)
@@ -121,6 +137,8 @@ class Units:
     def place(self, target: Target, share: Share, rank: int) -> None:
         """Fill the folder of the partition `rank`."""
         self._count("written")
+        if share.unit.is_direct:
+            return
         unit, out = share.unit, partition_folder(self._folder, rank)
         compiled = partition_folder(unit.folder, 0)
         if not unit.is_placed and (unit.folder / WEIGHTS).is_dir():
@@ -133,6 +151,12 @@ class Units:
         is_own = unit.rank == rank and not share.weights
         if not is_own or share.renaming("nodes") or share.renaming("values"):
             _bind(target, share, compiled, out, unit.rank or 0)
+
+    def drop_direct(self) -> None:
+        """Remove all that direct units wrote, since a new cut has other ranks and weights."""
+        for name in (PARTITIONS, WEIGHTS):
+            for path in list((self._folder / name).iterdir()):
+                delete(path)
 
     def close(self) -> None:
         """Remove what no partition took."""
@@ -167,8 +191,9 @@ class Units:
     def _end(self, unit: Unit, how: str, ended: Ended) -> None:
         waiting, unit.waiting = unit.waiting or [], None
         if unit.error is not None:
-            shutil.rmtree(unit.folder, ignore_errors=True)
             self._count("failed")
+            if not unit.is_direct:
+                shutil.rmtree(unit.folder, ignore_errors=True)
         for position, (part, share) in enumerate(waiting):
             self._give(part, share, "shared" if position else how, ended)
 
@@ -226,9 +251,11 @@ def _bind(target: Target, share: Share, compiled: Path, out: Path, code: int) ->
     write_binding(binding, out)
 
 
-def _operators(part: BoundPartition) -> tuple[str, ...]:
-    """Only partitions with the same ones are worth hashing to see whether they are alike."""
-    return tuple("" if node.domain else node.op_type for node in part.nodes)  # calls are inlined
+def _outline(part: BoundPartition) -> object:
+    """Only partitions with the same one are worth hashing to see whether they are alike."""
+    operators = ("" if node.domain else node.op_type for node in part.nodes)  # calls are inlined
+    sizes = (dim for value in part.outputs for dim in value.shape or () if isinstance(dim, int))
+    return *operators, *sizes
 
 
 def _ends(model: ir.Model) -> tuple[list[str], list[str]]:

@@ -63,6 +63,11 @@ class Workers:
         self._keys: dict[str, str] = {}
         self._sends_weights = self._lost_a_worker = False
 
+    @property
+    def are_remote(self) -> bool:
+        """Whether jobs go to an executor."""
+        return self._executor is not None
+
     def key(self, target: Target) -> str:
         """Return the engine's key, as it is where the compiler is."""
         if target.name not in self._keys:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Literal
 
@@ -61,14 +61,18 @@ class Manifest(Record):
 
 def seal(folder: Path, manifest: Manifest, hashed: Path) -> Manifest:
     """Write the manifest, listing the folder's files. Those in `hashed` are named by their hash."""
-    files = {}
-    for root, _, names in os.walk(folder):  # pathlib would take longer than the hashing
-        inner = Path(root).relative_to(folder).parts
-        for name in names:
-            is_hash = root == os.fspath(hashed)
-            files[*inner, name] = name if is_hash else file_hash(f"{root}/{name}")
-    listed = {"/".join(parts): files[parts] for parts in sorted(files)}
-    manifest = manifest.model_copy(update={"files": listed})
+    named_by_hash = os.fspath(hashed)
+
+    def files(place: str, prefix: str) -> Iterator[tuple[str, str]]:
+        # pathlib, and even os.walk, would take longer than the hashing.
+        for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
+            name = prefix + entry.name
+            if not entry.is_dir():
+                yield name, entry.name if place == named_by_hash else file_hash(entry.path)
+            elif not entry.is_symlink():
+                yield from files(entry.path, f"{name}/")
+
+    manifest = manifest.model_copy(update={"files": dict(files(os.fspath(folder), ""))})
     (folder / FILE).write_text(json.dumps(FORMAT.wrap(manifest.model_dump())))
     return manifest
 

@@ -32,7 +32,8 @@ def store_weights(model: ir.Model, folder: Path, prefix: str = "") -> onnx.Model
     Args:
         prefix: What goes before a file's name in the references.
     """
-    folder.mkdir(exist_ok=True)
+    if not folder.is_dir():
+        folder.mkdir(exist_ok=True)
     large = [tensor for _, tensor in held_tensors(model.graph) if _is_worth_a_thread(tensor)]
     names = dict(zip(map(id, large), spread(lambda t: store_weight(t, folder), large), strict=True))
 
