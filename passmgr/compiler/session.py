@@ -143,7 +143,8 @@ class Session:
 
         is_local = self.executor is None and not options.ray_address  # workers have their own keys
         is_asked = options.graph_compiler_cache_dir and options.op_compiler_cache_mode != "disable"
-        if not (is_asked and is_local) or is_watched or options.verify_engines or is_lazy(options):
+        must_run = is_watched or options.dump_graphs or options.verify_engines or is_lazy(options)
+        if must_run or not (is_asked and is_local):
             return afresh()
         from passmgr.compiler.build import model_cache, model_key
 
@@ -164,7 +165,9 @@ class Session:
         start = time.perf_counter()
         with listening() as heard:
             compiled = afresh()
-        is_settled = not self.tally.jobs["failed"]  # a compiler may fail for want of time or memory
+        # An engine may fail for want of time or memory.
+        has_crashed = any(getattr(target.support, "has_failed", False) for target in self.targets)
+        is_settled = not (has_crashed or self.tally.jobs["failed"])
         if is_settled and self.tally.data_files <= key.data_files and key.still_holds():
             account = model_cache.Account(
                 model=str(Path(source).absolute()) if isinstance(source, str | os.PathLike) else "",

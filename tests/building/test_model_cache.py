@@ -19,7 +19,9 @@ from passmgr.compiler.build import model_cache, model_key
 from passmgr.compiler.session import Session
 from passmgr.engines.ascend.simulator.engine import AscendSim
 from passmgr.engines.registry import resolve_targets
+from passmgr.ir.reference import integer_products
 from passmgr.pipeline import Timing
+from passmgr.protocols.isolation.calls import Calls, Crash
 from tests.building.support import Keyed, X, layers
 from tests.language.decoders import decoder
 from tests.support import assert_same, engine_file, model, onnx_runtime, saved
@@ -83,9 +85,9 @@ def test_a_hit_is_the_same_model_wherever_its_bytes_are(hits, tmp_path):
     assert not hits(path)
 
 
-@pytest.mark.parametrize("location", ["weights.bin", "long" * 40])
-def test_external_weights_count(hits, tmp_path, location, monkeypatch):
-    monkeypatch.setattr(model_key, "_CHUNK", 7)  # so that a location lies across chunks
+def test_external_weights_count(hits, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_key, "_CHUNK", 7)
+    location = "weights.bin"
     path, data = tmp_path / "model.onnx", tmp_path / location
     onnx.save(layers(1), path, save_as_external_data=True, location=location, size_threshold=0)
     assert [hits(path), hits(path)] == [False, True]
@@ -102,7 +104,7 @@ def test_nothing_is_kept_of_weights_that_the_key_missed_or_that_changed_meanwhil
     path = tmp_path / "model.onnx"
     onnx.save(layers(1), path, save_as_external_data=True, location="data", size_threshold=0)
     with monkeypatch.context() as patch:
-        patch.setattr(model_key, "_locations", lambda chunk: ())
+        patch.setattr(model_key, "_locations", lambda content: ())
         hits(path)
     run = Session.run
     monkeypatch.setattr(
@@ -308,6 +310,83 @@ def test_a_full_disk_is_a_warning_and_leaves_nothing(hits, monkeypatch):
     with pytest.warns(passmgr.PassmgrWarning, match="cannot be written: No space left"):
         hits(layers(1))
     assert not hits.entries()
+
+
+def test_a_full_temporary_folder_costs_no_entry(hits, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    hits(layers(1))
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="error"):
+        patch.setattr(model_cache, "open_folder", full)
+        patch.setattr(model_cache, "store", lambda *_: None)
+        assert not hits(layers(1))
+    assert hits(layers(1))
+
+
+def test_a_cache_that_cannot_even_be_listed_is_a_warning(hits):
+    hits.folder /= "long" * 100
+    hits.folder.parent.mkdir()
+    with pytest.warns(passmgr.PassmgrWarning, match="cannot be written"):
+        assert not hits(layers(1))
+
+
+def test_force_warns_if_the_old_entry_must_stay(hits, monkeypatch):
+    def refused(path):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    hits(layers(1))
+    monkeypatch.setattr(model_cache, "remove", refused)
+    with pytest.warns(passmgr.PassmgrWarning, match="cannot be written: Read-only"):
+        hits(layers(1), op_compiler_cache_mode="force")
+
+
+def test_a_refusal_that_was_a_crash_is_not_kept(hits, monkeypatch):
+    def support(self, model):
+        if is_short_of_memory and any(node.op_type == "Tanh" for node in model.graph):
+            raise Crash("It was killed.")
+        return self.engine.support(model)
+
+    monkeypatch.setattr(AscendSim, "isolated", True, raising=False)
+    monkeypatch.setattr("passmgr.compiler.session.start_server", lambda: None)
+    monkeypatch.setattr(Calls, "__init__", lambda self, engine, _: setattr(self, "engine", engine))
+    monkeypatch.setattr(Calls, "support", support)
+    monkeypatch.setattr(Calls, "compile", lambda self, part, out, _: self.engine.compile(part, out))
+    is_short_of_memory = True
+    with pytest.warns(passmgr.PassmgrWarning, match="It was killed"):
+        hits(layers(1), legalize=False)
+    is_short_of_memory = False
+    assert [hits(layers(1), legalize=False) for _ in range(2)] == [False, True]
+
+
+def test_integer_products_are_exact_on_another_processor(hits, monkeypatch):
+    proto = model("g (uint8[8, 64] x) => (int32[8, 32] y) { y = MatMulInteger(x, w) }")
+    weight = onnx.numpy_helper.from_array(np.full((64, 32), 127, np.int8), "w")
+    proto.graph.initializer.append(weight)
+    monkeypatch.setattr(integer_products, "saturates", lambda: False)
+    hits.open(proto, ["cpu"]).close()
+    asked = []
+    monkeypatch.setattr(integer_products, "saturates", lambda: not asked.append(1))
+    with hits.open(proto, ["cpu"]) as compiled:
+        result = compiled.run({"x": np.full((8, 64), 255, np.uint8)})["y"]
+    assert (hits.runs, bool(asked), np.unique(result).tolist()) == (1, True, [64 * 255 * 127])
+
+
+def test_openvino_compiles_again_for_another_processor(monkeypatch):
+    pytest.importorskip("openvino")
+    from passmgr.engines.openvino import engine
+
+    monkeypatch.setattr(engine, "_hardware", engine._hardware.__wrapped__)
+    [target] = resolve_targets(passmgr.Options(), ["openvino"])
+    here = target.compile_key
+    monkeypatch.setattr(engine, "_instructions", lambda: ["older"])
+    assert target.compile_key != here
+
+
+def test_print_model_runs_the_passes(hits, monkeypatch):
+    hits(layers(1))
+    monkeypatch.setenv("PRINT_MODEL", "1")
+    assert not hits(layers(1))
 
 
 def test_the_size_holds_and_the_model_used_longest_ago_goes(hits):

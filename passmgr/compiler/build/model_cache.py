@@ -1,7 +1,9 @@
 """Whole compiled models in the compile cache. An entry is a folder, renamed into place."""
 
+import errno
 import hashlib
 import json
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,6 +28,8 @@ FORMAT = Format(
 )
 _FILE = "entry.json"
 _MODEL = "model"
+_DAMAGE = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EIO)
+"""Other errors, such as a full temporary folder, are no fault of the entry."""
 
 
 class Account(Record):
@@ -62,7 +66,7 @@ def fetch(
     """
     cache = Cache(options)
     path = cache.models / key
-    if cache.rebuilds or not path.exists():
+    if cache.rebuilds or not os.path.exists(path):  # noqa: PTH110 (pathlib raises)
         return None
     try:
         entry = FORMAT.read(path / _FILE, _Entry.model_validate)
@@ -70,8 +74,9 @@ def fetch(
             raise ArtifactError("it belongs to another model")
         with listening() as heard:
             compiled = open_folder(path / _MODEL, targets, options, private=True)
-    except (ArtifactError, OSError):
-        if path.exists():  # or another process has just pushed it out
+    except (ArtifactError, OSError) as error:
+        is_damage = not isinstance(error, OSError) or error.errno in _DAMAGE
+        if is_damage and path.exists():  # or another process has just pushed it out
             cache.warn_of_damage(cache.models)
             with suppress(OSError):
                 remove(path)
@@ -96,8 +101,11 @@ def store(key: str, compiled: CompiledModel, account: Account, options: Options)
                 (aside / _FILE).write_text(json.dumps(FORMAT.wrap(entry.model_dump())))
                 if cache.rebuilds:
                     remove(path)
-                aside.rename(path)
+                try:
+                    aside.rename(path)
+                except OSError:
+                    if not path.is_dir():  # or another process was first, with the same
+                        raise
     except (OSError, OutputError) as error:
-        if not path.is_dir():  # or another process was first, with the same
-            cache.warn_of_writing(cache.models, error.__cause__ or error)
+        cache.warn_of_writing(cache.models, error.__cause__ or error)
     cache.close()

@@ -1,4 +1,4 @@
-"""A hash of all that a whole compile depends on, made without parsing the model."""
+"""A hash of all that a whole compile depends on, made without building the IR."""
 
 import dataclasses
 import enum
@@ -10,7 +10,7 @@ import os
 import platform
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -22,10 +22,12 @@ from passmgr.compiler.build.cache_key import engine_key
 from passmgr.compiler.build.driver import Compile
 from passmgr.compiler.build.failure_cache import failures_folder
 from passmgr.compiler.plan.engine_passes import pipeline_of
-from passmgr.errors import ModelError
 from passmgr.files import file_hash, stamp
 from passmgr.ir.analysis.signatures import digest
 from passmgr.ir.custom.operator import registered
+from passmgr.ir.io.mapped_files import Array
+from passmgr.ir.io.source import parse, read_bytes
+from passmgr.ir.io.tensors import location_of
 from passmgr.ir.io.weights import map_data_file
 from passmgr.options import Options
 from passmgr.options.table import OPTIONS
@@ -38,10 +40,7 @@ _ABOUT_THE_CACHE = (
     *("graph_compiler_cache_dir", "op_compiler_cache_dir", "op_compiler_cache_mode"),
     *("compile_cache_megabytes", "jobs"),
 )
-_LOCATION = onnx.StringStringEntryProto(key="location", value="").SerializeToString()[:-1]
 _CHUNK = 2**20
-_OVERLAP = 2**14
-"""More than a location can take."""
 _DEEPEST = 32
 _LARGEST_CODE_FILE = 2**22
 """A larger file of a package is known by its size and time."""
@@ -104,33 +103,31 @@ class ModelKey:
         ]
 
     def _model(self, source: object) -> object:
+        content: bytes | Array
         if isinstance(source, onnx.ModelProto):
             content, path = source.SerializeToString(), Path.cwd() / "model.onnx"
-            hash_, locations = _scan(lambda: io.BytesIO(content), len(content))
+            hash_ = _hash(functools.partial(io.BytesIO, content), len(content))
         elif isinstance(source, str | os.PathLike) and _is_onnx(path := Path(source).absolute()):
-            hash_, locations = self._scan(path)
+            hash_, content = self._hash(path), read_bytes(path)
         else:
             raise Unkeyable("the model is neither an ONNX file nor a ModelProto")
         data = {}
-        for location in sorted(locations):
-            # It may be a note of that name. If it is a weight's, reading the model will fail.
-            with suppress(ModelError):
-                file = map_data_file(path, location, "")[0]
-                self.data_files.add(file)
-                self._stamps[path.parent / location] = stamp(path.parent / location)
-                data[location] = self._scan(file)[0]
+        for location in sorted(_locations(content)):
+            self._stamps[path.parent / location] = stamp(path.parent / location)
+            self.data_files.add(file := map_data_file(path, location, "")[0])
+            data[location] = self._hash(file)
         return hash_, data
 
-    def _scan(self, path: Path) -> tuple[str, set[str]]:
+    def _hash(self, path: Path) -> str:
         self._stamps[path] = stamp(path)
-        return _scan(lambda: path.open("rb"), path.stat().st_size)
+        return _hash(lambda: path.open("rb"), path.stat().st_size)
 
     def _file(self, name: str | PurePath) -> str | None:
         """Any text may be the name of a file that a plugin reads."""
         path = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on odd text)
         if os.path.isdir(path) and (isinstance(name, PurePath) or os.sep in path):  # noqa: PTH112
             raise Unkeyable(f"{path} is a folder")
-        return self._scan(Path(path))[0] if os.path.isfile(path) else None  # noqa: PTH113
+        return self._hash(Path(path)) if os.path.isfile(path) else None  # noqa: PTH113
 
     def _exact(self, item: Any, depth: int = 0) -> object:
         """Reduce a pass, an engine or a setting to plain data, with nothing left out."""
@@ -148,8 +145,8 @@ class ModelKey:
             return sorted(ascii(inner(member)) for member in item)
         if isinstance(item, list | tuple):
             return [inner(member) for member in item]
-        if kind is Target:
-            return inner(item.engine)
+        if kind is Target:  # an engine may work these out from the machine
+            return inner((item.engine, item.simulated, item.computes_in, item.device_spec))
         if kind is Options:
             return self._options(item)
         if kind is Compile:
@@ -177,35 +174,24 @@ class ModelKey:
 
 
 def _is_onnx(path: Path) -> bool:
-    """A pipe cannot be read twice, and an importer may read files beside the one it is given."""
-    if path.suffix.lower() != ".onnx" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(1) == onnx.ModelProto(ir_version=1).SerializeToString()[:1]
+    return path.suffix.lower() == ".onnx" and path.is_file()  # a pipe cannot be read twice
 
 
-def _scan(opened: Callable[[], IO[bytes]], size: int) -> tuple[str, set[str]]:
-    """Hash a file on several cores, and find what in it may be the location of external data."""
-    locations: set[str] = set()
+def _hash(opened: Callable[[], IO[bytes]], size: int) -> str:
+    """Hash a file on several cores."""
 
     def hashed(start: int) -> bytes:
         with opened() as file:
             file.seek(start)
-            chunk = file.read(_CHUNK + _OVERLAP)
-        locations.update(_locations(chunk))
-        return hashlib.sha256(chunk).digest()
+            return hashlib.sha256(file.read(_CHUNK)).digest()
 
-    return digest(spread(hashed, range(0, size, _CHUNK))), locations
+    return digest(spread(hashed, range(0, size, _CHUNK)))
 
 
-def _locations(chunk: bytes) -> Iterator[str]:
-    at = 0
-    while 0 <= (found := chunk.find(_LOCATION, at)) < len(chunk) - len(_LOCATION) - 1:
-        at = found + len(_LOCATION)
-        start, length = at + 1, chunk[at]
-        if length > 127:
-            start, length = at + 2, length - 128 + 128 * chunk[at + 1]
-        yield chunk[start : start + length].decode(errors="backslashreplace")
+def _locations(content: bytes | Array) -> set[str]:
+    """Raise if it is not ONNX: an importer may read files beside the one that it is given."""
+    tensors = (onnx.TensorProto.FromString(each[1]) for each in parse(content).external_tensors())
+    return {location_of(tensor) or "" for tensor in tensors}
 
 
 def _distributions() -> list[str]:

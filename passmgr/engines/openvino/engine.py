@@ -41,6 +41,7 @@ from passmgr.sdk.weights import with_dense_weights
 _BLOB = "model.blob"
 # Left alone, OpenVINO computes float32 in 16 bits wherever the device is faster so.
 _EXACT = {"EXECUTION_MODE_HINT": "ACCURACY"}
+_ABOUT_THE_CHIP = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES")
 _LARGEST_PROBED_WEIGHT = 2**20
 _MOST_ANSWERS = 10_000
 _answers: dict[tuple[str, str], str] = {}
@@ -74,6 +75,22 @@ def _core() -> Any:
     return core
 
 
+@functools.cache
+def _hardware(device: str | None) -> list[str]:
+    """A blob holds kernels and layouts for the very chip that it was compiled on."""
+    core, name = _core(), (device or "CPU").upper()
+    is_any = name.strip() in ("AUTO", "HETERO", "MULTI")
+    used = [each for each in devices() if is_any or each.partition(".")[0] in name]
+    found = [f"{core.get_property(each, key)}" for each in used for key in _ABOUT_THE_CHIP]
+    return found + _instructions() if "CPU" in used else found
+
+
+def _instructions() -> list[str]:
+    """Virtual machines give processors of several generations one name."""
+    built: Any = np.show_config(mode="dicts")
+    return list(built.get("SIMD Extensions", {}).get("found", ()))
+
+
 def devices() -> list[str]:
     """Return the devices that OpenVINO finds."""
     return list(_core().available_devices)
@@ -93,7 +110,8 @@ class OpenVino:
 
     @property
     def compile_key(self) -> str:
-        return f"{import_openvino().get_version()} {self.device} int8={not saturates()}"
+        version = import_openvino().get_version()
+        return f"{version} {self.device} int8={not saturates()} {_hardware(self.device)}"
 
     @property
     def compiler_version(self) -> str:

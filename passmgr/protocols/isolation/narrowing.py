@@ -55,6 +55,11 @@ class NarrowingSupport:
         self._tell(faults)
         return verdicts
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether a crash or a hang has stood for an answer. It may not happen again."""
+        return bool(self._told)
+
     def _known(self, node: ir.Node, signatures: Signatures) -> str | None:
         return self._crashes.get(op_name(node)) or self._crashes.get(signatures.of(node))
 

@@ -112,8 +112,8 @@ def take(
     Raises:
         OSError: A file cannot be copied, or cannot be linked and the model is too large.
     """
-    stored = {old for old, _ in files.values() if is_inside(old) and (source / old).is_file()}
-    sizes = {old: (source / old).stat().st_size for old in sorted(stored)}
+    paths = {old: source / old for old, _ in files.values() if is_inside(old)}
+    sizes = {old: path.stat().st_size for old, path in paths.items() if path.is_file()}
     folder, may_copy = cleanup.make_folder(), sum(sizes.values()) <= most_copied
     first: dict[str, str] = {}
     shared, total = [], 0
@@ -126,16 +126,21 @@ def take(
             if first.setdefault(old, name) != name and old in sizes:
                 _link(folder / first[old], folder / name, may_copy)
             elif old in sizes:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                if not (new := folder / name).parent.is_dir():
+                    new.parent.mkdir(parents=True)
                 if (total := total + sizes[old]) <= _COPIED:
-                    shutil.copy(source / old, folder / name)
-                elif _link((source / old).resolve(), folder / name, may_copy):
+                    shutil.copy(paths[old], new)
+                elif _link(_unlinked(paths[old]), new, may_copy):
                     shared.append(name)
     except BaseException:
         cleanup.remove(folder)
         raise
     digests = {name: files[name][1] for name in first.values()}
     return Snapshot(source, folder, digests, shared, {name: old for old, name in first.items()})
+
+
+def _unlinked(path: Path) -> Path:
+    return path.resolve() if path.is_symlink() else path
 
 
 def _link(old: Path, new: Path, may_copy: bool) -> bool:
