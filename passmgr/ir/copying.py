@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from passmgr.ir import slots
 from passmgr.ir.source_record import set_inferred, set_source, source_of
 from passmgr.ir.structure import all_graphs, all_nodes, constant
 from passmgr.ir.writing import collector_paused
@@ -134,28 +135,25 @@ class Copier:
                 shape=shape if shape is None or shape.frozen else shape.copy(),
                 doc_string=value.doc_string,
                 const_value=value.const_value,
-                metadata_props=dict(value.metadata_props) or None,
             )
-            if value.meta:
-                twin.meta.update(value.meta)
+            _copy_notes(value, twin)
         return twin
 
     def node(self, node: ir.Node) -> ir.Node:
-        twin = ir.Node(
-            node.domain,
-            node.op_type,
-            [None if value is None else self.value(value) for value in node.inputs],
-            [self.attribute(attribute) for attribute in node.attributes.values()],
-            overload=node.overload,
-            outputs=[self.value(value) for value in node.outputs],
-            version=node.version,
-            name=node.name,
-            doc_string=node.doc_string,
-            metadata_props=dict(node.metadata_props) or None,
-            device_configurations=node.device_configurations,
+        domain, op_type, inputs, outputs, attributes, _ = slots.parts(node)
+        inputs = [None if value is None else self.value(value) for value in inputs]
+        if attributes:
+            attributes = {name: self.attribute(each) for name, each in attributes.items()}
+        twin = slots.new_node(
+            (domain, op_type, node.overload),
+            slots.name(node),
+            tuple(inputs),
+            tuple(map(self.value, outputs)),
+            attributes or {},
         )
-        if node.meta:
-            twin.meta.update(node.meta)
+        twin.version, twin.doc_string = node.version, node.doc_string
+        twin.device_configurations = node.device_configurations
+        _copy_notes(node, twin)
         return twin
 
     def nodes(self, graph: ir.Graph) -> list[ir.Node]:
@@ -191,6 +189,13 @@ class Copier:
             graphs = [self.graph(graph) for graph in attribute.value]
             return ir.AttrGraphs(attribute.name, graphs, attribute.doc_string)
         return attribute
+
+
+def _copy_notes(old: ir.Node | ir.Value, new: ir.Node | ir.Value) -> None:
+    if marks := slots.marks(old):
+        new.metadata_props.update(marks)
+    if notes := slots.notes(old):
+        new.meta.update(notes)
 
 
 def probe_model(nodes: Sequence[ir.Node], opsets: Mapping[str, int]) -> ir.Model:

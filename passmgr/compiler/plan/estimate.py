@@ -54,7 +54,7 @@ class Estimator:
             return 0.0
         if (node, engine) in candidates.offers:
             return candidates.offers[node, engine]
-        inner = [n for n in inner_nodes(node) if not is_constant_node(n)]
+        inner = [n for n in inner_nodes(node) if not is_constant_node(n)] if bodies(node) else []
         has_parts = bool(candidates.targets[engine].sub_engines)
         seconds = sum(
             costs.compute(

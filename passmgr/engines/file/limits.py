@@ -154,25 +154,27 @@ class OperatorLimits(Limits):
         return None
 
     def _value_fault(self, value: ir.Value, node: ir.Node, model: ir.Model) -> Refusal | None:
-        # Constant shapes, axes and scalars are parameters, which no device limits like data.
-        fixed = constant(value, model) if value in node.inputs else None
-        is_parameter = fixed is not None and len(fixed.shape) <= 1
         if self.dtypes is not None:
-            if not isinstance(value.type, ir.TensorType):
+            if not isinstance(type_ := value.type, ir.TensorType):
                 return Refusal("has an operand that is not known to be a tensor", "type")
-            dtype = value.type.dtype
-            is_index = is_parameter and dtype == ir.DataType.INT64 and value is not node.inputs[0]
-            if dtype not in self.dtypes and not is_index:
-                return Refusal(f"does not take {dtype_name(dtype)}", "type")
-        if self.ranks is not None and not is_parameter:
-            if value.shape is None:
+            if (dtype := type_.dtype) not in self.dtypes:
+                may_index = dtype == ir.DataType.INT64 and _is_parameter(value, node, model)
+                if not may_index or value is node.inputs[0]:
+                    return Refusal(f"does not take {dtype_name(dtype)}", "type")
+        rank = None if (shape := value.shape) is None else len(shape)
+        if not (self.ranks is None or rank in self.ranks or _is_parameter(value, node, model)):
+            if rank is None:
                 return Refusal("has an operand of unknown rank", "rank")
-            if len(value.shape) not in self.ranks:
-                return Refusal(f"does not take rank {len(value.shape)}", "rank")
-        is_dynamic = not is_static(value) or keys.FORCE_UNKNOWN_SHAPE.get(node)
-        return (
-            Refusal("needs static shapes", "shape") if self.static_shapes and is_dynamic else None
-        )
+            return Refusal(f"does not take rank {rank}", "rank")
+        if self.static_shapes and (not is_static(value) or keys.FORCE_UNKNOWN_SHAPE.get(node)):
+            return Refusal("needs static shapes", "shape")
+        return None
+
+
+def _is_parameter(value: ir.Value, node: ir.Node, model: ir.Model) -> bool:
+    """Constant shapes, axes and scalars are parameters, which no device limits like data."""
+    fixed = constant(value, model) if value in node.inputs else None
+    return fixed is not None and len(fixed.shape) <= 1
 
 
 def _attribute(node: ir.Node, name: str, opset: int) -> Any:
