@@ -25,6 +25,7 @@ from passmgr.ir.io.tensors import Location, held_tensors, holds_weight, location
 from passmgr.ir.io.weights import WeightShelf
 from passmgr.ir.names import repair_value_names
 from passmgr.ir.protos import graphs_of
+from passmgr.ir.serialising import serialise
 from passmgr.ir.source_record import source_of
 
 EMBED_AT_MOST = 1_500_000_000
@@ -74,7 +75,7 @@ def to_proto(
     if not as_is:
         repair_value_names(model.graph)
     with collector_paused(), referenced(model.graph, place):
-        proto = ir.serde.serialize_model(model)
+        proto = serialise(model)
     proto.training_info.extend(source_of(model).training_info)
     for graph in graphs_of(proto.graph):
         for type_proto in maps.composite_types(graph):
