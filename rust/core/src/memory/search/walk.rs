@@ -26,7 +26,7 @@ pub(super) fn search(model: &Model, budget: &mut Budget) -> Result<Outcome> {
     loop {
         run += 1;
         state.restart();
-        guide.restart();
+        guide.restart(run);
         // Nested ranges of items. The last is being solved, and shares no neighbour with the rest.
         let mut scopes = Vec::from_iter(Some(0..model.len()));
         let mut dead_ends_left = SHORTEST_RUN * luby(run);
