@@ -62,7 +62,7 @@ def on_edge(name: str, module: torch.nn.Module, inputs: dict[str, Any]) -> Itera
 
 
 def calls(name: str, module: torch.nn.Module, inputs: dict[str, Any]) -> list[object]:
-    ways = [module, *(compiled(module, engines=["cpu"], compare_weights=c) for c in (False, True))]
+    ways = [module, *(compiled(module, engines=["cpu"], compare_weights=c) for c in (True, False))]
     eager, *ours = least_times(*(lambda way=way: way(**inputs) for way in ways), rounds=20)
     return [name, duration(eager), *(f"{duration(t)} ({t / eager:.2f})" for t in ours)]
 
@@ -73,5 +73,5 @@ if __name__ == "__main__":
         header = ["Model", "Through", "Partitions and their nodes", "Largest difference"]
         rows = (row for case in every for row in on_edge(*case))
         report.table("pytorch-edge", [*header, "CPU time to the first result"], rows)
-        header = ["Model", "Eager", "`torch.compile` on `cpu`", "With `compare_weights`"]
+        header = ["Model", "Eager", "`torch.compile` on `cpu`", "With `compare_weights` off"]
         report.table("pytorch-calls", header, (calls(*case) for case in every[::2]))

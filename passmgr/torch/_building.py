@@ -41,7 +41,7 @@ class Settings:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         rest = dict(given)
-        tolerance, compares = rest.pop("tolerance", None), rest.pop("compare_weights", False)
+        tolerance, compares = rest.pop("tolerance", None), rest.pop("compare_weights", True)
         if tolerance is not None and not (type(tolerance) in (int, float) and tolerance >= 0):
             raise OptionError(f"tolerance: expected a number from 0 up, not {tolerance!r}.")
         if not isinstance(compares, bool):

@@ -108,7 +108,7 @@ def test_a_graph_that_is_all_gradients_has_second_derivatives():
 
 
 def test_changed_weights_are_noticed_and_compiling_ends(builds):
-    module, x = nn.Linear(4, 4), torch.randn(2, 4)
+    module, x = nn.Linear(100, 100), torch.randn(2, 100)  # too large to be sampled whole
     fast = compiled(module)
     for _ in range(5):
         result, where = run(fast, x)
