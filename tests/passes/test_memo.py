@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies as st
 from passmgr import Pass, PassManager
 from passmgr.ir.analysis.attributes import tensor_key
 from passmgr.ir.analysis.shapes import Memo, Shapes, shapes
+from passmgr.ir.custom.operator import LOCAL, Operator
 from passmgr.ir.reading import read_model
 from passmgr.testing import models
 from tests.passes.harness import EVERYTHING, parse
@@ -114,6 +115,20 @@ def test_an_attribute_that_is_edited_in_place_is_seen():
     assert Shapes.of(model, memo)[result].shape == (1, 6)
     model.graph[0].attributes.add(ir.AttrInt64("axis", 2))
     assert Shapes.of(model, memo)[result].shape == (6, 1)
+
+
+def test_custom_nodes_of_one_name_follow_their_own_operators():
+    text = "(float[2,3] a) => (float[] y, float[] z) { y = custom.Op(a) z = custom.Op(a) }"
+    model, memo = ir.from_proto(parse(text)), Memo()
+
+    def found():
+        return [Shapes.of(model, memo)[value].shape for value in model.graph.outputs]
+
+    assert found() == [None, None]
+    with Operator("custom::Op", infer=lambda x: x):
+        assert found() == [(2, 3), (2, 3)]
+        model.graph[1].meta[LOCAL] = Operator("custom::Op", "(x) => (y) { y = Transpose(x) }")
+        assert found() == [(2, 3), (3, 2)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "int32", "int8", "uint8", "bool"])

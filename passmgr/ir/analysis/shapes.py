@@ -268,7 +268,7 @@ class Shapes:
             version = self._versions.get(op_type) or self._version_of(op_type)
             is_usual = len(outputs) == 1 and slots.name(outputs[0]) != ""
             named = is_usual or tuple(value.name != "" for value in outputs)
-            operator = node.op_identifier() if domain else op_type
+            operator = (node.op_identifier(), operator_of(node)) if domain else op_type
             signature = (operator, version, settings, named, *map(id, inputs))
             found = results.get(signature) or results.get((node, signature))  # type: ignore[assignment]
             if found is None:
