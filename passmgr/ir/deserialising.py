@@ -8,7 +8,7 @@ from onnx_ir import serde
 
 from passmgr.ir import slots
 
-_TENSOR = onnx.AttributeProto.TENSOR
+_TENSOR, _STRING = ir.AttributeType.TENSOR, ir.DataType.STRING
 _IMMUTABLE = (int, float, str, tuple)
 _LISTS_OF_OBJECTS = (ir.AttributeType.TENSORS, ir.AttributeType.TYPE_PROTOS)
 
@@ -20,11 +20,14 @@ def deserialise_flat(proto: onnx.ModelProto) -> ir.Model:
     """
     graph = proto.graph
     nodes, outputs = graph.node[:], graph.output[:]
-    if graph.quantization_annotation or any(node.device_configurations for node in nodes):
+    is_rare = proto.functions or graph.quantization_annotation
+    if is_rare or any(node.device_configurations for node in nodes):
         return serde.deserialize_model(proto)
-    del graph.node[:], graph.output[:]
+    infos = {info.name: info for info in graph.value_info[:]}
+    del graph.node[:], graph.output[:], graph.value_info[:]
+    graph.value_info.extend(filter(None, (infos.get(each.name) for each in graph.initializer)))
     model = serde.deserialize_model(proto)
-    values, attributes = _Values(model.graph, graph), _Attributes()
+    values, attributes = _Values(model.graph, infos), _Attributes()
     model.graph.extend([_node(node, values, attributes) for node in nodes])
     for info in outputs:
         model.graph.outputs.append(serde.deserialize_value_info_proto(info, values[info.name]))
@@ -52,11 +55,11 @@ def _node(proto: onnx.NodeProto, values: "_Values", attributes: "_Attributes") -
 class _Values(dict[str, Any]):
     """A graph's values by name. A node's result is made when it is first asked for."""
 
-    def __init__(self, graph: ir.Graph, proto: onnx.GraphProto) -> None:
+    def __init__(self, graph: ir.Graph, infos: dict[str, onnx.ValueInfoProto]) -> None:
         given = (*graph.inputs, *graph.initializers.values())
         super().__init__((value.name or "", value) for value in given)
         self[""] = None
-        self._infos = {info.name: info for info in proto.value_info}
+        self._infos = infos
         self._tensors: dict[bytes, tuple[ir.DataType, str | None, ir.Shape | None]] = {}
 
     def __missing__(self, name: str) -> ir.Value:
@@ -80,9 +83,12 @@ class _Attributes:
         if proto.doc_string or proto.ref_attr_name:
             return serde.deserialize_attribute(proto)
         if proto.type == _TENSOR:
-            return ir.Attr(proto.name, ir.AttributeType.TENSOR, serde.deserialize_tensor(proto.t))
+            tensor = proto.t
+            is_plain = not tensor.data_location and tensor.data_type != _STRING
+            held = (ir.TensorProtoTensor if is_plain else serde.deserialize_tensor)(tensor)
+            return slots.new_attribute(proto.name, _TENSOR, held)
         if known := self._known.get(key := proto.SerializeToString()):
-            return ir.Attr(*known)
+            return slots.new_attribute(*known)
         made = serde.deserialize_attribute(proto)
         if type(made.value) in _IMMUTABLE and made.type not in _LISTS_OF_OBJECTS:
             self._known[key] = made.name, made.type, made.value

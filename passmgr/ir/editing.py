@@ -104,7 +104,7 @@ class Editor:
 
     def _walk_flat(self, nodes: Iterator[ir.Node]) -> Iterator[ir.Node]:
         for node in nodes:
-            if node not in self._dropped and node.graph is not None:
+            if node not in self._dropped and slots.owner(node) is not None:
                 if node in self._thawed:
                     self._freeze(node)
                 yield node
@@ -178,7 +178,7 @@ class Editor:
 
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         """Make the node read another value, adding inputs as far as `index`."""
-        _ = self._value_names
+        self._end_shadowing()
         self.changed = True
         if index >= len(node.inputs):
             self._freeze(node)
@@ -204,7 +204,7 @@ class Editor:
 
         If `old` is an output, `new` takes its name and type; where it cannot, an ``Identity`` does.
         """
-        _ = self._value_names
+        self._end_shadowing()
         self.changed = True
         if old.is_graph_output():
             graph, producer = old.graph, old.producer()
@@ -339,6 +339,10 @@ class Editor:
         self._dropped, self._absorbed, self._added = {}, {}, set()
         return self.changed
 
+    def _end_shadowing(self) -> None:
+        if len(self.graphs) > 1:
+            _ = self._value_names
+
     def _rewire(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         """Replace one input. A wide node stays thawed until a walk or `finish` reaches it."""
         if len(slots.inputs(node)) > _WIDE and node not in self._thawed:
@@ -384,6 +388,7 @@ class Editor:
 
     def take_over(self, new: ir.Value, old: ir.Value) -> None:
         """Give a new value the name and notes of the one that it is about to replace."""
+        _ = self._value_names  # which would take the two for a clash
         new.name = old.name
         if old.is_graph_output() or new.type is None:
             new.type, new.shape = old.type, old.shape

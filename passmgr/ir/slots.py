@@ -21,7 +21,9 @@ marks: Callable[[_Holder], dict[str, str] | None] = attrgetter("_metadata_props"
 """``metadata_props``, without making an empty one."""
 notes: Callable[[_Holder], Mapping[str, Any] | None] = attrgetter("_metadata")
 """``meta``, without making an empty one."""
+domain: Callable[[ir.Node], str] = attrgetter("_domain")
 op_type: Callable[[ir.Node], str] = attrgetter("_op_type")
+owner: Callable[[ir.Node], ir.Graph | None] = attrgetter("_graph")
 inputs: Callable[[ir.Node], Sequence[ir.Value | None]] = attrgetter("_inputs")
 outputs: Callable[[ir.Node], Sequence[ir.Value]] = attrgetter("_outputs")
 attributes: Callable[[ir.Node], dict[str, ir.Attr]] = attrgetter("_attributes.data")
@@ -40,6 +42,7 @@ parts: Callable[
 producer: Callable[[ir.Value], ir.Node | None] = attrgetter("_producer")
 uses: Callable[[ir.Value], Collection[Any]] = attrgetter("_uses")
 """``uses()`` without the copy, so it changes with the graph."""
+type_of: Callable[[ir.Value], Any] = attrgetter("_type")
 kind: Callable[[ir.Attr], ir.AttributeType] = attrgetter("_type")
 kind_and_value: Callable[[ir.Attr], tuple[ir.AttributeType, Any]] = attrgetter("_type", "_value")
 
@@ -113,3 +116,11 @@ def new_node(
         if value is not None:
             value._uses[tuple.__new__(_Usage, (node, index))] = None
     return node
+
+
+def new_attribute(name: str, kind: ir.AttributeType, value: Any) -> ir.Attr:
+    """Make an attribute of a value that is already as onnx-ir holds it."""
+    made = object.__new__(ir.Attr)
+    made._name, made._type, made._value = name, kind, value
+    made._ref_attr_name = made.doc_string = made._metadata = None
+    return made

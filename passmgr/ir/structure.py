@@ -1,12 +1,15 @@
 """Walking graphs and their bodies, and what onnx-ir leaves open: captures, constants, order."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+import onnx
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
 from passmgr.ir import slots
+from passmgr.ir.protos import schema_of
 
 _GRAPH = ir.AttributeType.GRAPH
 _GRAPHS = ir.AttributeType.GRAPHS
@@ -39,11 +42,23 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
     return _graphs_among(attributes.values())
 
 
-def _bodies_of_all(nodes: Iterable[ir.Node]) -> list[ir.Graph]:
+def _bodies_of_all(nodes: Sequence[ir.Node]) -> list[ir.Graph]:
     """Return `bodies` of each node in turn, without a Python call for each."""
+    if not any(map(slots.domain, nodes)) and all(
+        map(_never_has_body, {*map(slots.op_type, nodes)})
+    ):
+        return []
     held = filter(None, map(slots.attributes, nodes))
     attributes = list(chain.from_iterable(map(dict.values, held)))
     return [] if _BODIES.isdisjoint(map(slots.kind, attributes)) else _graphs_among(attributes)
+
+
+@functools.lru_cache(1024)
+def _never_has_body(op_type: str) -> bool:
+    schema = schema_of("", op_type, onnx.defs.onnx_opset_version())
+    return schema is not None and _BODIES.isdisjoint(
+        int(a.type) for a in schema.attributes.values()
+    )
 
 
 def _graphs_among(attributes: Iterable[ir.Attr]) -> list[ir.Graph]:

@@ -77,13 +77,10 @@ def fuse_all(matches: Sequence[Match], op_type: str, editor: Rewriter) -> None:
     if not matches:
         return
     opset = matches[0].fused.opset
-    if editor.opset < opset:
+    conversion = Conversion(editor, opset) if editor.opset < opset else None
+    if conversion:
         old_format = "the model is of IR 3" if editor.model.ir_version < 4 else None
-        if (
-            reason := old_format
-            or Conversion(editor, opset).obstacle
-            or _lost_kernel(editor, opset)
-        ):
+        if reason := old_format or conversion.obstacle or _lost_kernel(editor, opset):
             for match in matches:
                 editor.ctx.remark(match.nodes[-1], f"{op_type} needs opset {opset}, but {reason}")
             return
@@ -104,5 +101,5 @@ def fuse_all(matches: Sequence[Match], op_type: str, editor: Rewriter) -> None:
                 new.version = opset  # so that the conversion leaves it alone
             successors[root.outputs[0]] = new.outputs[0]
             used.update(match.nodes)
-    if used and editor.opset < opset:
-        Conversion(editor, opset).apply()
+    if used and conversion:
+        conversion.plan_again().apply()

@@ -1,8 +1,9 @@
 """Moving a model to another version of the default domain."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import numpy as np
 import onnx
@@ -74,23 +75,31 @@ class Conversion:
     A node that no one node there equals is rewritten by the rules of an optimisation level. Those
     that are exact serve at any level.
 
+    Args:
+        settled: Nodes that are known to mean the same in that opset.
+
     Attributes:
         obstacle: Why the model cannot be converted, or None if it can.
     """
 
-    def __init__(self, editor: Rewriter, version: int, level: int = 1) -> None:
+    def __init__(
+        self, editor: Rewriter, version: int, level: int = 1, settled: Set[ir.Node] = frozenset()
+    ) -> None:
         self._editor, self._version, self._level = editor, version, max(level, 1)
         self._ways: dict[ir.Node, Draft | Derivation | ir.TensorProtocol] = {}
         self._in_functions: list[Draft] = []
         self._unchanged: set[Hashable] = set()
+        self._settled = set(settled)
         self.obstacle: str | None = None
         source = editor.opset
         try:
             if source < OLDEST_SOURCE:
                 raise Refused(f"opsets before {OLDEST_SOURCE}", "are not converted")
-            for node in editor.walk():
+            for node in filterfalse(settled.__contains__, editor.walk()):
                 if node.version != version and is_redefined(node, source, version):
                     self._plan(node, source)
+                if node not in self._ways:
+                    self._settled.add(node)
             for function in editor.model.functions.values():
                 for node in function.all_nodes():
                     self._plan_in_function(node, opset_of(function.graph))
@@ -124,6 +133,10 @@ class Conversion:
         if model.ir_version >= 4:  # IR 3 stays, for from IR 4 its weights could be overridden
             needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
             model.ir_version = max(model.ir_version, needed)
+
+    def plan_again(self) -> "Conversion":
+        """Plan for the model as it is now, after rewrites that kept what each value computes."""
+        return Conversion(self._editor, self._version, self._level, self._settled)
 
     def _plan(self, node: ir.Node, source: int) -> None:
         editor, signature = self._editor, self._signature(node)

@@ -21,12 +21,12 @@ class Dce(RewritePass):
             node = pending.pop()
             if editor.is_dead(node) and editor.attempt("dead nodes", node):
                 editor.drop(node)
-            else:
+            elif len(editor.graphs) > 1:
                 for body in bodies(node):
                     pending.extend(body)
         editor.take_released()  # each removal is a step of its own
         is_changed = editor.finish()
-        for graph in all_graphs(model.graph) if is_changed else editor.graphs:
+        for graph in all_graphs(model.graph) if is_changed and editor.graphs[1:] else editor.graphs:
             for value in list(graph.initializers.values()):
                 if editor.is_dead_weight(value) and ctx.step(f"dead weights: {value.name!r}"):
                     ctx.count("dead weights")

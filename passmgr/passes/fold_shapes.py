@@ -69,7 +69,7 @@ class _Folder:
 
 def fix_target(editor: Rewriter, reshape: ir.Node, facts: Shapes) -> None:
     """Give a ``Reshape`` a constant target, if 0 and -1 can say what it computes."""
-    if len(reshape.inputs) != 2:
+    if len(reshape.inputs) != 2 or editor.tensor(reshape.inputs[1]) is not None:
         return
     source, target = facts.of_inputs(reshape)
     if target.content is None or target.array is not None or target.content.ndim != 1:

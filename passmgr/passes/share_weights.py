@@ -10,7 +10,7 @@ from passmgr.sdk.rewriting import RewritePass, Rewriter, is_read
 from passmgr.sdk.shapes import shapes
 from passmgr.sdk.weights import sample
 
-_MOST_WHOLE = 256  # elements of a tensor that is its own key
+_MOST_WHOLE = 1024  # elements of a tensor that is its own sample
 _SAMPLE = "passmgr.sample"
 
 
@@ -39,12 +39,8 @@ class ShareWeights(RewritePass):
                 tensors[value] = tensor
 
         # Each key costs more than the last, and is asked only of tensors that still look alike.
-        whole = {v: key for v, t in tensors.items() if (key := small_tensor_key(t, _MOST_WHOLE))}
-        groups = [[value for value in tensors if value not in whole]]
-        groups = _split(groups, lambda v: (tensors[v].dtype, tensors[v].shape.dims))
-        groups = _split(groups, lambda v: _sample(tensors[v]))
+        groups = _split([list(tensors)], lambda v: _sample(tensors[v]))
         groups = _split(groups, lambda v: tensor_key(tensors[v]))
-        groups += _split([list(whole)], whole.get)
         groups = _split(groups, lambda v: frozenset(v.metadata_props.items()))
         for group in groups:
             kept: dict[ir.Graph | None, ir.Value] = {}
@@ -70,10 +66,14 @@ def _split(
 
 def _sample(tensor: ir.TensorProtocol) -> Hashable:
     """Take it once, as it may have to be read from disk. It only rules tensors out."""
-    found: Hashable = tensor.meta.get(_SAMPLE)
-    if found is None:
-        found = tensor.meta[_SAMPLE] = () if tensor.dtype == ir.DataType.STRING else sample(tensor)
-    return found
+    notes = tensor.meta
+    if _SAMPLE not in notes:
+        found: Hashable = small_tensor_key(tensor, _MOST_WHOLE)
+        if found is None:
+            is_text = tensor.dtype == ir.DataType.STRING
+            found = tensor.dtype, tensor.shape.dims, b"" if is_text else sample(tensor)
+        notes[_SAMPLE] = found
+    return notes[_SAMPLE]  # type: ignore[no-any-return]
 
 
 def _share(copy: ir.Value, original: ir.Value, editor: Rewriter) -> None:

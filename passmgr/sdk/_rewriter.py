@@ -158,9 +158,10 @@ class Rewriter(Editor):
         node = result.producer()
         key: Hashable = None
         assert node is not None
-        if slots.marks(result) or result.doc_string or node.doc_string or result.is_graph_output():
+        is_noted = slots.marks(result) or result.doc_string or node.doc_string
+        if is_noted or result.is_graph_output() or self.is_annotated(result):
             return self.replace_by_constant(result, data)
-        if not isinstance(data, np.ndarray):
+        if not isinstance(data, np.ndarray | np.generic):
             key = small_tensor_key(data, _MOST_ELEMENTS_SHARED)
         elif data.size <= _MOST_ELEMENTS_SHARED and data.dtype != object:
             key = data.dtype, data.shape, data.tobytes()
@@ -206,8 +207,10 @@ class Rewriter(Editor):
 
     def is_dead(self, node: ir.Node) -> bool:
         """Tell whether removing the node would change nothing."""
+        outputs = slots.outputs(node)
         return (
-            not any(map(is_read, node.outputs))
+            not any(map(slots.uses, outputs))
+            and not any(map(is_read, outputs))
             and self.effects.of(node) < Effect.UNKNOWN
             and not must_stay(node)
             and not any(map(self.is_annotated, node.outputs))
@@ -215,7 +218,7 @@ class Rewriter(Editor):
 
     def has_unread_results(self) -> bool:
         """Tell whether any node has a result that nothing reads, faster than a walk would."""
-        nodes = graphs_and_nodes(self.model.graph)[1]
+        self.graphs, nodes = graphs_and_nodes(self.model.graph)
         outputs = [*map(slots.outputs, nodes)]
         unused = filterfalse(slots.uses, chain.from_iterable(outputs))
         return not (all(outputs) and all(map(is_read, unused)))

@@ -4,6 +4,7 @@ import onnx_ir as ir
 from hypothesis import given, settings, strategies as st
 
 from passmgr.ir import slots
+from passmgr.ir.structure import all_graphs
 from passmgr.testing import models
 
 
@@ -24,11 +25,13 @@ def test_getters(sample):
         getters = (slots.op_type, slots.inputs, slots.outputs, slots.attributes)
         assert tuple(getter(node) for getter in getters) == public
         assert slots.parts(node) == (node.domain, *public, node.metadata_props)
+        assert (slots.domain(node), slots.owner(node)) == (node.domain, node.graph)
         for held in node.attributes.values():
             assert slots.kind_and_value(held) == (slots.kind(held), held.value)
             assert slots.kind(held) is held.type
         for value in filter(None, node.inputs):
             assert slots.producer(value) is value.producer()
+            assert slots.type_of(value) is value.type
             assert tuple(slots.uses(value)) == value.uses()
 
 
@@ -74,3 +77,19 @@ def test_a_new_node_has_every_field_of_one_that_onnx_ir_makes():
     assert ours == fields(
         lambda i, o, a: ir.Node("ai.onnx", "Op", i, [a], overload="b", outputs=o, name="n")
     )
+
+
+def test_a_new_attribute_has_every_field_of_one_that_onnx_ir_makes():
+    given = "perm", ir.AttributeType.INTS, (1, 0)
+    ours, theirs = (
+        ({name: getattr(made, name) for name in ir.Attr.__slots__}, getattr(made, "__dict__", {}))
+        for made in (slots.new_attribute(*given), ir.Attr(*given))
+    )
+    assert ours == theirs
+
+
+def test_a_body_is_found_under_any_operator_that_onnx_does_not_define():
+    for domain, op_type in [("custom", "Add"), ("", "Unheard"), ("", "SequenceMap")]:
+        body = ir.Graph([], [], nodes=[])
+        graph = ir.Graph([], [], nodes=[ir.node(op_type, [], {"body": body}, domain=domain)])
+        assert list(all_graphs(graph)) == [graph, body]

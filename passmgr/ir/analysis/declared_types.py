@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from passmgr.errors import ModelError
+from passmgr.ir import slots
 from passmgr.ir.custom.inference import fill_types
 from passmgr.ir.custom.operator import any_declared
 from passmgr.ir.io import maps
@@ -81,13 +82,13 @@ def copy_types(model: ir.Model, typed: onnx.ModelProto) -> None:
     graphs, tensors = list(all_graphs(model.graph)), _TensorTypes()
     protos = graphs_of(typed.graph) if len(graphs) > 1 else [typed.graph]
     for graph, proto in zip(graphs, protos, strict=True):
-        untyped = {value.name: value for value in defined_values(graph) if _is_untyped(value)}
+        untyped = {slots.name(v): v for v in filter(_is_untyped, defined_values(graph))}
         for info in (*proto.value_info[:], *proto.input, *proto.output) if untyped else ():
-            if (value := untyped.get(info.name)) is None:
+            if (value := untyped.pop(info.name, None)) is None:
                 continue
-            value.type, value.shape = tensors.of(info.type) or _deserialised(info.type)
-            if not _is_untyped(value):
-                del untyped[info.name]
+            value.type, value.shape = found = tensors.of(info.type) or _deserialised(info.type)
+            if found[0] is None:
+                untyped[info.name] = value
             inferred.append(value)
     set_inferred(model, inferred)
 
@@ -123,7 +124,7 @@ def _without_made_up(dim: Any) -> Any:
 
 def _is_untyped(value: ir.Value) -> bool:
     """Some exporters declare a tensor, and leave its element type undefined."""
-    type_ = value.type
+    type_ = slots.type_of(value)
     return type_ is None or (type(type_) is ir.TensorType and not type_.dtype)
 
 
