@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from passmgr._core import is_weight
+from passmgr.ir import slots
 from passmgr.ir.io.mapped_files import Array, file_of
 from passmgr.ir.io.streaming import DiskTensor
 from passmgr.ir.structure import all_graphs
@@ -26,7 +27,7 @@ class Location(NamedTuple):
 
 def holds_weight(tensor: ir.TensorProtocol) -> bool:
     """Tell whether a tensor of the IR is bulk data, as `is_weight` does for a proto."""
-    return is_weight(tensor.dtype, tensor.shape.numpy())
+    return is_weight(tensor.dtype, tensor.shape.dims)  # type: ignore[arg-type]
 
 
 def byte_count(proto: onnx.TensorProto) -> int:
@@ -89,11 +90,10 @@ def held_tensors(root: ir.Graph) -> Iterator[tuple[Holder, ir.TensorProtocol]]:
         for value in graph.initializers.values():
             if value.const_value is not None:
                 yield value, value.const_value
-        for node in graph:
-            if node.attributes.data:
-                for attribute in list(node.attributes.values()):
-                    if attribute.type is _TENSOR and attribute.value is not None:
-                        yield (node, attribute.name), attribute.value
+        for node in filter(slots.attributes, slots.nodes(graph)):
+            for name, attribute in [*slots.attributes(node).items()]:
+                if slots.kind(attribute) is _TENSOR and attribute.value is not None:
+                    yield (node, name), attribute.value
 
 
 def put(holder: Holder, tensor: ir.TensorProtocol) -> None:
