@@ -18,7 +18,7 @@ _MOST_THREADS = 4
 
 def spread(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Map on several cores a function that releases the GIL, as hashing and writing do."""
-    count = min(len(items), os.cpu_count() or 1, _MOST_THREADS)
+    count = min(len(items), os.cpu_count() or 1, _MOST_THREADS) if items else 0
     if count < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(count, "passmgr-files") as pool:

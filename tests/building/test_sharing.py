@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import passmgr
+from passmgr.compiler.build import units
 from passmgr.compiler.build.structural_hash import structural_hash
 from passmgr.engines.ascend.simulator.engine import AscendSim
 from passmgr.engines.cpu import Cpu
@@ -225,3 +226,25 @@ def test_a_stored_binding_is_read(tmp_path):
     (tmp_path / binding.FILE).write_text(text.replace('"version": 1', '"version": 2'))
     with pytest.raises(ArtifactError, match="version 2"):
         binding.read_binding(tmp_path)
+
+
+def test_of_alike_partitions_only_the_first_is_extracted(monkeypatch):
+    ranks, standalone = [], units.standalone
+    monkeypatch.setattr(
+        units, "standalone", lambda m, p: (ranks.append(p.rank), standalone(m, p))[1]
+    )
+    with passmgr.compile(proto := layers(4), host_ops=["Tanh"]) as compiled:
+        assert_same(compiled.run(X), onnx_runtime(proto, X))
+    assert ranks == [0, 1]
+
+
+@pytest.mark.parametrize("count", [4, 4000])
+def test_constant_nodes_that_an_engine_bakes_in_tell_partitions_apart(count):
+    body = "\n".join(
+        f"""c{k} = Constant<value_floats = {[k + 1.0] * count}>()
+            a{k} = Add(x{k}, c{k})  x{k + 1} = Neg(a{k})"""
+        for k in range(4)
+    )
+    proto = model(f"g (float[{count}] x0) => (float[{count}] x4) {{ {body} }}")
+    with passmgr.compile(proto, [Baking(), "cpu"], ["Neg"], {"opt_level": 0}) as compiled:
+        assert compiled.run({"x0": np.zeros(count, "f")})["x4"].tolist() == [-2.0] * count

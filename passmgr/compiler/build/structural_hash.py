@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from passmgr.compiler.plan.bound_plan import BoundPartition
 from passmgr.ir import keys
 from passmgr.ir.analysis.effects import RANDOM_OPS
 from passmgr.ir.custom.operator import declared
 from passmgr.ir.io.sparse import stored_form
 from passmgr.ir.io.streaming import digest
 from passmgr.ir.io.tensors import holds_weight
+from passmgr.ir.structure import constant
 from passmgr.protocols.target import Target
 
 _KIND = ir.AttributeType
@@ -29,18 +31,20 @@ class Names(NamedTuple):
 
 def lift_weights(part: ir.Model, target: Target) -> dict[str, ir.TensorProtocol]:
     """Make inputs of the constants that the engine takes as such, in place, and return them."""
-    if not target.weights_as_inputs:
-        return {}
-    graph, lifted, takes_all = part.graph, {}, target.link is not None
+    graph, lifted = part.graph, {}
     for name, value in list(graph.initializers.items()):
-        tensor = value.const_value
-        if tensor is None or stored_form(tensor) is not None or tensor.dtype == ir.DataType.STRING:
-            continue
-        if takes_all or (holds_weight(tensor) and tensor.dtype.bitwidth >= 8):
+        if (tensor := value.const_value) is not None and _is_lifted(tensor, target):
             del graph.initializers[name]
             value.const_value, lifted[name] = None, tensor
             graph.inputs.append(value)
     return lifted
+
+
+def _is_lifted(tensor: ir.TensorProtocol, target: Target) -> bool:
+    is_plain = stored_form(tensor) is None and tensor.dtype != ir.DataType.STRING
+    if not (is_plain and target.weights_as_inputs):
+        return False
+    return target.link is not None or (holds_weight(tensor) and tensor.dtype.bitwidth >= 8)
 
 
 def structural_hash(part: ir.Model, *, by_name: bool = False) -> tuple[str, Names]:
@@ -52,12 +56,28 @@ def structural_hash(part: ir.Model, *, by_name: bool = False) -> tuple[str, Name
     walk = _Walk()
     walk.facts += (part.ir_version, sorted(part.opset_imports.items()))
     walk.graph(part.graph)
-    names = Names(walk.nodes, [value.name or "" for value in walk.values])
-    # A name that stands for two things could not be swapped for another partition's.
-    is_ambiguous = len(set(names.values)) < len(names.values)
-    if by_name or is_ambiguous:
-        walk.facts += (names, list(walk.sizes))
-    return hashlib.sha256(ascii(walk.facts).encode()).hexdigest(), names
+    return walk.result(by_name)
+
+
+def hash_in_place(model: ir.Model, part: BoundPartition, target: Target) -> tuple[str, Names]:
+    """Hash a partition without extracting it, in a model that has no functions.
+
+    Two of one model with the same hash have the same `structural_hash`. It reads no weight that
+    an engine embeds, so two that only have equal copies of one differ here.
+    """
+    walk = _Walk()
+    for value in part.needs:
+        held: object = None
+        if (tensor := constant(value, model)) is not None:
+            if _is_lifted(tensor, target):
+                held = int(tensor.dtype), tensor.shape.numpy()
+            else:
+                held = id(value) if holds_weight(tensor) else _tensor(tensor)
+        walk.facts.append((walk.value(value), held))
+    for node in part.nodes:
+        walk.node(node)
+    walk.facts.append([walk.value(value) for value in part.outputs])
+    return walk.result(target.reads_names)
 
 
 class _Walk:
@@ -67,15 +87,23 @@ class _Walk:
         self.values: dict[ir.Value, int] = {}
         self.sizes: dict[str, int] = {}
 
+    def result(self, by_name: bool) -> tuple[str, Names]:
+        names = Names(self.nodes, [value.name or "" for value in self.values])
+        # A name that stands for two things could not be swapped for another partition's.
+        is_ambiguous = len(set(names.values)) < len(names.values)
+        if by_name or is_ambiguous:
+            self.facts += (names, list(self.sizes))
+        return hashlib.sha256(ascii(self.facts).encode()).hexdigest(), names
+
     def graph(self, graph: ir.Graph) -> None:
-        given = [self._value(value) for value in graph.inputs]
-        held = [(self._value(v), _tensor(v.const_value)) for v in graph.initializers.values()]
+        given = [self.value(value) for value in graph.inputs]
+        held = [(self.value(v), _tensor(v.const_value)) for v in graph.initializers.values()]
         self.facts.append(("graph", len(graph), given, held, _notes(graph.metadata_props)))
         for node in graph:
-            self._node(node)
-        self.facts.append([self._value(value) for value in graph.outputs])
+            self.node(node)
+        self.facts.append([self.value(value) for value in graph.outputs])
 
-    def _node(self, node: ir.Node) -> None:
+    def node(self, node: ir.Node) -> None:
         self.nodes.append(node.name or "")
         if node.domain and (operator := declared(node)):
             self.facts.append(operator.fingerprint)
@@ -85,15 +113,15 @@ class _Walk:
                 node.domain,
                 node.op_type,
                 is_random and (node.name or [value.name for value in node.outputs]),
-                [value and self._value(value) for value in node.inputs],
-                [self._value(value) if value.name else None for value in node.outputs],
+                [value and self.value(value) for value in node.inputs],
+                [self.value(value) if value.name else None for value in node.outputs],
                 [self._attribute(item) for _, item in sorted(node.attributes.data.items())],
                 _notes(node.metadata_props),
                 _notes(node.meta),
             )
         )
 
-    def _value(self, value: ir.Value) -> object:
+    def value(self, value: ir.Value) -> object:
         """Describe a value when it is first met, and give only its number after that."""
         if (number := self.values.get(value)) is not None:
             return number

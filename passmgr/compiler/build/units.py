@@ -14,11 +14,17 @@ from passmgr.cleanup import delete, temporary_folder
 from passmgr.compiler.build.cache import Cache, Entry, is_cached
 from passmgr.compiler.build.cache_key import keeping_key
 from passmgr.compiler.build.jobs import Job, empty
-from passmgr.compiler.build.structural_hash import Names, lift_weights, structural_hash
+from passmgr.compiler.build.structural_hash import (
+    Names,
+    hash_in_place,
+    lift_weights,
+    structural_hash,
+)
 from passmgr.compiler.build.workers import Workers
 from passmgr.compiler.plan.bound_plan import BoundPartition, standalone
 from passmgr.ir.analysis.signatures import digest
 from passmgr.ir.io.tensors import location_of
+from passmgr.ir.structure import constant
 from passmgr.protocols.errors import NodesRefused, blamed_on
 from passmgr.protocols.passes import Context
 from passmgr.protocols.target import Target
@@ -75,6 +81,8 @@ class Share:
         return {theirs: own for theirs, own in pairs if theirs != own and theirs}
 
 
+_Seen = dict[str, tuple[Names, Share]]
+"""By `hash_in_place`: the first such partition's names as that gives them, and its share."""
 Ended = Callable[[BoundPartition, Share | Exception], None]
 
 
@@ -96,29 +104,34 @@ class Units:
         kinds = Counter(outlines)
         is_copied = caches or self._options.verify_engines or self._workers.are_remote
         running: dict[Job, Unit] = {}
+        seen: _Seen = {}
         shown = target.title
         with blamed_on(f"The engine {shown} cannot compile"):
             key = self._workers.key(target) if caches else ""
 
         def jobs() -> Iterator[Job]:
             for part, outline in zip(parts, outlines, strict=True):
-                alone = standalone(self._model, part)
-                if kinds[outline] == 1 and not (is_copied or target.needs_link):
+                is_alone = kinds[outline] == 1
+                if is_alone and not (is_copied or target.needs_link):
                     unit = Unit(None, self._folder, Names(), is_direct=True)
                     unit.waiting = [(part, Share(unit, unit.names, (), (), {}))]
-                    running[job := Job(alone, self._folder, part.rank)] = unit
+                    job = Job(standalone(self._model, part), self._folder, part.rank)
+                    running[job] = unit
                     yield job
                     continue
-                share, is_new = self._share(target, alone, caches or kinds[outline] > 1)
+                if is_alone or self._model.functions:
+                    share, new = self._share(target, part, hashes=caches or not is_alone)
+                else:
+                    share, new = self._share_among(seen, target, part)
                 unit = share.unit
                 if unit.waiting is None:
                     self._give(part, share, "shared", ended)
                     continue
                 unit.waiting.append((part, share))
-                if is_new and caches and self._fetch(unit, key):
+                if new is not None and caches and self._fetch(unit, key):
                     self._end(unit, "cached", ended)
-                elif is_new:
-                    running[job := Job(alone, unit.folder)] = unit
+                elif new is not None:
+                    running[job := Job(new, unit.folder)] = unit
                     yield job
 
         with (
@@ -163,7 +176,30 @@ class Units:
         shutil.rmtree(self._folder / _WORK, ignore_errors=True)
         self._cache.close()
 
-    def _share(self, target: Target, alone: ir.Model, hashes: bool) -> tuple[Share, bool]:
+    def _share_among(
+        self, seen: _Seen, target: Target, part: BoundPartition
+    ) -> tuple[Share, ir.Model | None]:
+        """Do as `_share`, but extract no partition that is like one in `seen`."""
+        hash_, names = hash_in_place(self._model, part, target)
+        if hash_ not in seen:
+            share, new = self._share(target, part, hashes=True)
+            seen[hash_] = names, share
+            return share, new
+        theirs, first = seen[hash_]
+        own = dict(zip(theirs.values, names.values, strict=True)).__getitem__
+        held = {v.name: t for v in part.needs if (t := constant(v, self._model)) is not None}
+        values, inputs, outputs, lifted = (
+            list(map(own, each))
+            for each in (first.names.values, first.inputs, first.outputs, first.weights)
+        )
+        weights = {name: held[name] for name in lifted}
+        return Share(first.unit, Names(names.nodes, values), inputs, outputs, weights), None
+
+    def _share(
+        self, target: Target, part: BoundPartition, *, hashes: bool
+    ) -> tuple[Share, ir.Model | None]:
+        """Return the partition's share, and the model to compile if its unit is new."""
+        alone = standalone(self._model, part)
         inputs, outputs = _ends(alone)
         weights = lift_weights(alone, target)
         hash_, names = None, Names()
@@ -175,7 +211,7 @@ class Units:
             if hash_ is not None:
                 self._by_hash[target.name, hash_] = unit
         assert unit is not None
-        return Share(unit, names, inputs, outputs, weights), is_new
+        return Share(unit, names, inputs, outputs, weights), alone if is_new else None
 
     def _entry(self, unit: Unit, engine_key: str) -> str:
         options = self._options

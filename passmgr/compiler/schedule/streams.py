@@ -135,7 +135,7 @@ def _with_events(nodes: list[_Node], streams: list[tuple[int, int]], events: _Ed
             if not waits_left[source]:
                 heapq.heappush(free[owner], event_of[source])
         if node is not None:
-            tasks.append(replace(node, stream=stream))
+            tasks.append(node if node.stream == stream else replace(node, stream=stream))
         if waits_left[number]:
             if not free[device]:
                 free[device].append(made[device])

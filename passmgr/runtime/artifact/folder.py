@@ -21,7 +21,7 @@ _OURS = {manifest.FILE, PARTITIONS, WEIGHTS, INTERFACE, UNCUT, *_PROGRAM, ".DS_S
 
 def partition_folder(folder: Path, rank: int) -> Path:
     """Return the folder that the engine of one partition writes and reads."""
-    return folder / PARTITIONS / str(rank)
+    return folder / f"{PARTITIONS}/{rank}"
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:

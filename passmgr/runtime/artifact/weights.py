@@ -23,7 +23,7 @@ FAMILIES: weakref.WeakValueDictionary[Path, object] = weakref.WeakValueDictionar
 
 def weights_folder(out: Path) -> Path:
     """Return the folder of weights for an engine's `out`: the compiled model's, or its own."""
-    return (out.parent.parent if out.parent.name == PARTITIONS else out) / WEIGHTS
+    return above.with_name(WEIGHTS) if (above := out.parent).name == PARTITIONS else out / WEIGHTS
 
 
 def store_weights(model: ir.Model, folder: Path, prefix: str = "") -> onnx.ModelProto:
