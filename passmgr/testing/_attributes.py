@@ -1,6 +1,6 @@
 """The values that an attribute is given: by its type and default, or else by its name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
@@ -133,10 +133,11 @@ def type_codes(schema: onnx.defs.OpSchema, type_name: str) -> list[int]:
 def result_types(b: Builder, schema: onnx.defs.OpSchema) -> list[int]:
     """Return the types of the style that the first result may have."""
     allowed = type_codes(schema, schema.outputs[0].type_str)
-    for dtypes in (b.style.dtypes, NUMPY_TYPES):
-        if codes := [c for c in map(helper.np_dtype_to_tensor_dtype, dtypes) if c in allowed]:
-            break
-    return codes
+
+    def among(dtypes: Sequence[Any]) -> list[int]:
+        return [code for code in map(helper.np_dtype_to_tensor_dtype, dtypes) if code in allowed]
+
+    return among(b.style.dtypes) or among(NUMPY_TYPES)
 
 
 def axis_options(b: Builder, rank: int) -> list[int]:

@@ -14,7 +14,7 @@ from passmgr.errors import listing
 from passmgr.graphs import Dag
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.io.tensors import held_tensors
-from passmgr.ir.protos import nodes_of
+from passmgr.ir.protos import Scope, nodes_of
 from passmgr.ir.source_record import source_of
 from passmgr.ir.structure import all_graphs, all_nodes
 from passmgr.ir.writing import to_proto
@@ -101,7 +101,8 @@ class _State(NamedTuple):
 def model_state(model: ir.Model) -> _State:
     """Return a value that differs whenever a pass has changed the model."""
     proto = to_proto(model, as_is=True)
-    for scope in (proto.graph, *proto.functions):
+    scopes: list[Scope] = [proto.graph, *proto.functions]
+    for scope in scopes:
         for node in nodes_of(scope):
             for attribute in node.attribute:
                 if attribute.HasField("t"):

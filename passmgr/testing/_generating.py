@@ -187,8 +187,8 @@ class Generator:
         with _inside(b, [row], repeats=True) as scope:
             results = [self._transformed(b, row, same_shape=True)]
             results[:0] = [b.op("Add", state, results[0]) for state in states]
-        ends = [[value.info() for value in side] for side in ([*states, row], results)]
-        d.fix(body=helper.make_graph(scope.nodes, "body", *ends), num_scan_inputs=1)
+        inputs, outputs = ([value.info() for value in side] for side in ([*states, row], results))
+        d.fix(body=helper.make_graph(scope.nodes, "body", inputs, outputs), num_scan_inputs=1)
         d.results = len(results)
         return d.finish([*(row.arrays[0] for _ in states), x])
 
@@ -274,7 +274,7 @@ def _custom(b: Builder, op: str) -> Value:
             old = b.recent(fit) if array.dtype.kind == "f" and not names else None
             names.append((old or b.given(dict.fromkeys(b.sets, array), array.shape)).name)
     results = [f"y{k}" for k in range(len(operator.results(arrays, attributes)))]
-    given = {
+    given: dict[str, Any] = {
         name: numpy_helper.from_array(each) if isinstance(each, np.ndarray) else each
         for name, each in attributes.items()
     }

@@ -159,12 +159,12 @@ def _affine_grid(d: Draft) -> list[Any]:
 
 @recipe("RoiAlign MaxRoiPool")
 def _regions(d: Draft) -> list[Any]:
-    x, boxes = d.data((2, 2, 6, 7)), [[0, 1, 4, 4], [1.25, 0, 5, 3.25]]
+    x, boxes = d.data((2, 2, 6, 7)), np.array([[0, 1, 4, 4], [1.25, 0, 5, 3.25]])
     images = [x.shape[0] - 1, 0]
     if d.has("mode"):
         d.fix(sampling_ratio=1)  # with another, ONNX Runtime says that its own result is wrong
     if d.op == "MaxRoiPool":
-        return [x, d.exactly(1, np.column_stack([images, boxes]))]
+        return [x, d.exactly(1, np.insert(boxes, 0, images, 1))]
     return [x, d.exactly(1, boxes), images]
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -152,8 +151,9 @@ class PassCheck:
 
         if (sweep := sweep_of(samples)) and (examples or _QUICK_BELOW) >= _QUICK_BELOW:
             touched = set()
-            for op, part in itertools.product(sweep.ops, ("plain", "attributes")):
-                touched |= {op for s in sweep.cases(op, part) if self._touches(s) and holds(s)}
+            for op in sweep.ops:
+                cases = sweep.cases(op, "plain") + sweep.cases(op, "attributes")
+                touched |= {op for sample in filter(self._touches, cases) if holds(sample)}
             for op in sorted(touched):
                 for sample in filter(self._touches, sweep.cases(op, "forms")):
                     holds(sample)
@@ -191,7 +191,7 @@ class PassCheck:
         result = self._judge(first, source, runs if changed else (), "")
         if changed and runs:
             inputs = [feeds for feeds, _ in runs]
-            lie = result.graph.value_info and in_child(false_declaration, result, inputs)
+            lie = in_child(false_declaration, result, inputs) if result.graph.value_info else ""
             if lie and not in_child(false_declaration, source, inputs):
                 raise _PassFault(f"After {self._name}, {lie}.", result)
         self._apply(second)

@@ -524,9 +524,8 @@ def _sequence_map(d: Draft) -> list[Any]:
     x = d.b.input(np.dtype("float32"), (2, 3))
     names = [d.b.value("i", {}).name for _ in range(2)]
     ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
-    d.fix(
-        body=helper.make_graph([helper.make_node("Neg", names[:1], names[1:])], "body", *zip(ends))
-    )
+    node = helper.make_node("Neg", names[:1], names[1:])
+    d.fix(body=helper.make_graph([node], "body", ends[:1], ends[1:]))
     return [d.b.unseen("SequenceConstruct", x, x)]
 
 

@@ -12,7 +12,7 @@ from passmgr.ir.analysis.const_eval import Array
 from passmgr.ir.analysis.shapes import Shapes
 from passmgr.ir.editing import Editor
 from passmgr.ir.reference.difference import mismatch
-from passmgr.ir.reference.ort_support import Kernels
+from passmgr.ir.reference.ort_support import Kernels, widen
 from passmgr.ir.reference.strict import Feeds
 from passmgr.ir.refusal import Refusal
 from passmgr.ir.structure import constant, op_name
@@ -42,6 +42,7 @@ def check_rule(rule: Rule, model: Sample | Source) -> bool:
     runs = (
         [run for run in expected_runs(sample) if _is_within(sample, run[0], used)] if used else []
     )
+    widen(Kernels(rewritten).need_widening())  # as the cpu engine would, for int16 or bfloat16
     result = to_proto(rewritten)
     for feeds, expected in runs:
         try:

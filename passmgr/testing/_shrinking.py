@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import onnx
@@ -58,7 +59,9 @@ def _without(
     made = [name for node in graph.node for name in node.output if name]
     fed = [name for name in gone.output if name and name in read]
     shown = [name for name in made if name not in read and name in freed]
-    arrays = {name: [run.get(name) for run in values] for name in (*fed, *shown)}
+    arrays: dict[str, list[Any]] = {
+        name: [run.get(name) for run in values] for name in (*fed, *shown)
+    }
     kinds = (np.ndarray,) if as_weight else (np.ndarray, list)
     if not all(isinstance(a, kinds) and list(arrays_in(a)) for a in chain(*arrays.values())):
         return None

@@ -115,7 +115,7 @@ def _cases(attempt: _Attempt, op: str, opsets: Sequence[int], part: Part) -> lis
 def _each_option(
     attempt: _Attempt,
     opset: int,
-    starts: list[tuple[Mapping[str, int], _Trial]],
+    starts: list[tuple[dict[str, int], _Trial]],
     covered: set[tuple[str, object]],
     *,
     settings: bool,

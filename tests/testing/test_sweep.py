@@ -16,7 +16,16 @@ from passmgr.engines.cpu import Cpu
 from passmgr.errors import OptionError
 from passmgr.ir.protos import nodes_of, schema_of
 from passmgr.ir.structure import all_nodes
-from passmgr.testing import CheckFailed, Sample, check_engine, check_pass, models, parse_model
+from passmgr.rules.rule import installed_rules
+from passmgr.testing import (
+    CheckFailed,
+    Sample,
+    check_engine,
+    check_pass,
+    check_rule,
+    models,
+    parse_model,
+)
 from passmgr.testing._engine_cases import NAMES
 from passmgr.testing._generating import every_opset
 from passmgr.testing._strategies import drawn, sweep_of
@@ -269,3 +278,8 @@ def test_a_change_in_a_large_model_is_shown():
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(30000, "f"), "w"))
     with pytest.raises(CheckFailed, match=r"The difference:\n  -.* w .*\n  \+.* w "):
         check_pass(as_pass(spoils), model)
+
+
+def test_a_rule_is_checked_in_a_type_that_the_runtime_must_widen():
+    (rule,) = (rule for rule in installed_rules() if rule.name == "abs-by-max")
+    assert check_rule(rule, "(int16[3] x) => (int16[3] y) { y = Abs(x) }")
