@@ -87,6 +87,8 @@ def check_facts(sample):
 
 
 @settings(max_examples=40)
-@given(models(ops=SHAPE_OPS, min_steps=12, max_steps=20))
+@given(
+    models(ops=SHAPE_OPS, dtypes=["float32", "int64", "bool", "int32"], min_steps=12, max_steps=20)
+)
 def test_facts_hold(sample):
     check_facts(sample)

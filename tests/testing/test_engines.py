@@ -44,7 +44,7 @@ def running(edit):
 
     class Engine(NumpyEngine):
         def load(self, out):
-            return Wrong(out)
+            return Wrong(out, self.inner)
 
     return Engine
 
@@ -83,13 +83,13 @@ class StoresItsPath(NumpyEngine):
         (out / "path.json").write_text(json.dumps(str(out)))
 
     def load(self, out):
-        return Program(type(out)(json.loads((out / "path.json").read_text())))
+        return Program(type(out)(json.loads((out / "path.json").read_text())), self.inner)
 
 
 class RemembersThePart(NumpyEngine):
     def compile(self, part, out):
         super().compile(part, out)
-        self.program = Program(out)
+        self.program = Program(out, self.inner)
 
     def load(self, out):
         return self.program
@@ -97,8 +97,8 @@ class RemembersThePart(NumpyEngine):
 
 class SharesOneProgram(NumpyEngine):
     def load(self, out):
-        self.program = vars(self).get("program") or Program(out)
-        self.program.__init__(out)
+        self.program = vars(self).get("program") or Program(out, self.inner)
+        self.program.__init__(out, self.inner)
         return self.program
 
 

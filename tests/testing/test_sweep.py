@@ -264,7 +264,7 @@ def test_a_change_that_the_text_hides_is_shown():
         model.graph[0].outputs[0].doc_string = "seen"
         return False
 
-    with pytest.raises(CheckFailed, match=r'returned False.*\nThe difference:(\n.*)*\\+.*"seen"'):
+    with pytest.raises(CheckFailed, match=r'returned False.*\nThe difference:(\n.*)*\+.*"seen"'):
         check_pass(as_pass(notes), "(float x) => (float y) { y = Neg(x) }")
 
 
