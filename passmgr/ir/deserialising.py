@@ -68,7 +68,8 @@ class _Values(dict[str, Any]):
             return value
         key = info.type.SerializeToString()
         if key in self._tensors and not (info.doc_string or info.metadata_props):
-            dtype, denotation, value.shape = self._tensors[key]  # the shape is frozen
+            dtype, denotation, shape = self._tensors[key]
+            value.shape = None if shape is None else slots.frozen_copy(shape)
             value.type = ir.TensorType(dtype, denotation=denotation)
         elif type(type_ := serde.deserialize_value_info_proto(info, value).type) is ir.TensorType:
             self._tensors[key] = type_.dtype, type_.denotation, value.shape
@@ -82,7 +83,7 @@ class _Attributes:
     def of(self, proto: onnx.AttributeProto) -> ir.Attr:
         if proto.doc_string or proto.ref_attr_name:
             return serde.deserialize_attribute(proto)
-        if proto.type == _TENSOR:
+        if proto.type == onnx.AttributeProto.TENSOR:
             tensor = proto.t
             is_plain = not tensor.data_location and tensor.data_type != _STRING
             held = (ir.TensorProtoTensor if is_plain else serde.deserialize_tensor)(tensor)

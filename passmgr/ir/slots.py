@@ -124,3 +124,10 @@ def new_attribute(name: str, kind: ir.AttributeType, value: Any) -> ir.Attr:
     made._name, made._type, made._value = name, kind, value
     made._ref_attr_name = made.doc_string = made._metadata = None
     return made
+
+
+def frozen_copy(shape: ir.Shape) -> ir.Shape:
+    """Copy a frozen shape, whose denotations can still be set, without checking each size again."""
+    made = object.__new__(ir.Shape)
+    made._dims, made._denotations, made._frozen = shape._dims, shape._denotations[:], True
+    return made

@@ -56,8 +56,8 @@ def _bodies_of_all(nodes: Sequence[ir.Node]) -> list[ir.Graph]:
 @functools.lru_cache(1024)
 def _never_has_body(op_type: str) -> bool:
     schema = schema_of("", op_type, onnx.defs.onnx_opset_version())
-    return schema is not None and _BODIES.isdisjoint(
-        int(a.type) for a in schema.attributes.values()
+    return schema is not None and all(
+        "GRAPH" not in str(a.type) for a in schema.attributes.values()
     )
 
 

@@ -23,8 +23,7 @@ class InferShapes(Pass):
         unwritten = set(source_of(model).inferred)
         untyped: list[ir.Value] = []
         changed = False
-        # Layers repeat both: equal facts are one object, and so are equal inferred shapes.
-        known: dict[tuple[int, int], tuple[ir.Shape | None, ir.Shape]] = {}
+        known: dict[int, tuple[ir.Shape | None, ir.Shape]] = {}  # equal facts are one object
         for node in all_nodes(model.graph):
             for value in () if node in fragile else results(node):
                 if value.is_graph_output() and node.graph is model.graph:
@@ -36,7 +35,7 @@ class InferShapes(Pass):
                 forced = bool(node.metadata_props and keys.FORCE_UNKNOWN_SHAPE.get(node))
                 shape = declared = None if forced else value.shape
                 if dims is not None:
-                    if (key := (id(fact), id(declared))) not in known:
+                    if (key := id(fact)) not in known or known[key][0] != declared:
                         known[key] = declared, _refined(declared, dims, facts)
                     shape = known[key][1]
                 elif value in unwritten:  # nothing of ours to add
@@ -46,7 +45,7 @@ class InferShapes(Pass):
                 if ctx.step(f"shaped values: {value.name!r}"):
                     ctx.count("shaped values")
                     value.type = value.type or ir.TensorType(dtype)
-                    value.shape = None if shape is None else shape.copy()
+                    value.shape = None if shape is None else _denoted_like(declared, shape)
                     unwritten.discard(value)
                     changed = True
         if changed:
@@ -68,7 +67,13 @@ def _refined(declared: ir.Shape | None, dims: Dims, facts: Shapes) -> ir.Shape:
             refined.append(facts.input_names[dim] or (None if isinstance(said, int) else said))
         else:
             refined.append(None if isinstance(said, int) and said < 0 else said)
-    return ir.Shape(refined, [declared.get_denotation(axis) for axis in range(len(dims))])
+    return ir.Shape(refined)
+
+
+def _denoted_like(declared: ir.Shape | None, shape: ir.Shape) -> ir.Shape:
+    if declared is None or len(declared) != len(shape):
+        return ir.Shape(shape.dims)
+    return ir.Shape(shape.dims, map(declared.get_denotation, range(len(shape))))
 
 
 def _same(first: ir.Shape | None, second: ir.Shape | None) -> bool:

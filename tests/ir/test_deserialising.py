@@ -62,3 +62,5 @@ def test_repeats_keep_their_own_notes_and_share_nothing_that_can_change():
     assert first.attributes["alpha"] is not last.attributes["alpha"]
     assert first.outputs[0].type is not last.outputs[0].type
     assert first.outputs[0].shape.frozen
+    first.outputs[0].shape.set_denotation(0, "DATA_BATCH")
+    assert last.outputs[0].shape.get_denotation(0) is None

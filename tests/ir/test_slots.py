@@ -93,3 +93,12 @@ def test_a_body_is_found_under_any_operator_that_onnx_does_not_define():
         body = ir.Graph([], [], nodes=[])
         graph = ir.Graph([], [], nodes=[ir.node(op_type, [], {"body": body}, domain=domain)])
         assert list(all_graphs(graph)) == [graph, body]
+
+
+def test_a_frozen_copy_has_every_field_of_one_that_onnx_ir_makes():
+    shape = ir.Shape([2, "n", None], ["DATA_BATCH", None, None], frozen=True)
+    ours, theirs = (
+        ([getattr(made, name) for name in ir.Shape.__slots__], vars(made))
+        for made in (slots.frozen_copy(shape), shape.copy(frozen=True))
+    )
+    assert ours == theirs

@@ -144,3 +144,14 @@ def test_a_constant_has_one_key_and_one_fact_however_it_is_stored(dtype, numbers
         value = ir.Value(name="c", const_value=tensor)
         content = Shapes(ir.Graph([], [], nodes=[], initializers=[value]))[value].content
         assert (content.dtype, content.tobytes()) == (array.dtype, array.tobytes())
+
+
+def test_values_of_one_fact_keep_their_own_denotations():
+    text = """(float[2,3] x) => (float[] y) <float[n,3] a, float[n,3] b, float[m] c> {
+        a = Abs(x) b = Abs(a) c = Abs(b) y = Abs(c) }"""
+    model = ir.from_proto(parse(text))
+    a, b, c, _ = (node.outputs[0] for node in model.graph)
+    b.shape.set_denotation(0, "DATA_BATCH")
+    PassManager.parse("infer-shapes").run(model)
+    assert a.shape == b.shape == c.shape == [2, 3]
+    assert [value.shape.get_denotation(0) for value in (a, b, c)] == [None, "DATA_BATCH", None]
