@@ -13,12 +13,13 @@ from passmgr.demo import transformer
 from passmgr.graphs import Dag, partition
 from passmgr.ir.analysis.dag import node_dag
 
-LAYERS = [32, 320, 3200]
+MODELS = [(32, 16), (320, 16), (3200, 16), (3200, 8)]
+"""Layers and width. At a width of 8, each bias is a small constant with a signature of its own."""
 
 
-def row(folder: Path, layers: int) -> list[object]:
+def row(folder: Path, layers: int, width: int) -> list[object]:
     source, written = folder / "model.onnx", folder / "partitioned.onnx"
-    onnx.save(transformer(layers, width=8, heads=2), source)
+    onnx.save(transformer(layers, width=width, heads=2), source)
     peer, _, _ = measure("-c", PEER, source, written)
     command = ["partition", source, "-o", written, "--host-op", "Softmax", "--json"]
     whole, _, printed = measure("-m", "passmgr", *command)
@@ -33,13 +34,24 @@ def row(folder: Path, layers: int) -> list[object]:
     if count != len(onnx.load(written).functions):
         raise SystemExit(f"The command and the core disagree on the partitions of {layers} layers")
     [core] = least_times(lambda: partition(Dag(nodes, *edges), colors))
+    way = "the IR" if json.loads(printed)["needs_ir"] else "signature"
     cells = map(duration, [whole, peer, steps["read"], steps["cut"], steps["write"], core])
-    return [f"{layers:,} layers", nodes, count, *cells, f"{core / whole:.2%}"]
+    return [f"{layers:,} layers of {width}", nodes, count, way, *cells, f"{core / whole:.2%}"]
 
 
 if __name__ == "__main__":
     report = Report(__doc__)
-    header = ["Model", "Nodes", "Partitions", "Command", "onnx", "Read", "Place and cut", "Write"]
+    header = [
+        "Model",
+        "Nodes",
+        "Partitions",
+        "By",
+        "Command",
+        "onnx",
+        "Read",
+        "Place and cut",
+        "Write",
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        rows = (row(Path(scratch), layers) for layers in LAYERS)
+        rows = (row(Path(scratch), *model) for model in MODELS)
         report.table("file to file", [*header, "Core", "Core's share"], rows)

@@ -69,9 +69,9 @@ class NodeTable:
                 raise NeedsIr(why)
         if (found := _core.Signatures.of(opened.file, list(keys.declared()))) is None:
             raise NeedsIr("a value has an attribute")
-        left, asked_runtime = FREE_SIGNATURES + opened.file.node_count // NODES_PER_SIGNATURE, False
+        count, asked_runtime = 0, False
         while alone := found.next():
-            if (left := left - 1) < 0:
+            if (count := count + 1) > FREE_SIGNATURES + found.done // NODES_PER_SIGNATURE:
                 raise NeedsIr("its nodes are too unlike")
             model = opened.shelf.unweighted(alone)
             types = _result_types(model, _inferred(model))

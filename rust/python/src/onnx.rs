@@ -235,6 +235,12 @@ impl Signatures {
         Ok(found.map(|found| Self { found, file }))
     }
 
+    /// How many nodes have their signatures so far.
+    #[getter]
+    fn done(&self) -> usize {
+        self.found.of_node.len()
+    }
+
     fn next(&mut self, py: Python<'_>) -> PyResult<Option<OnnxFile>> {
         let model = &self.file.try_borrow(py)?.0;
         Ok(run(py, |_| self.found.next(model))?.map(OnnxFile))
