@@ -12,7 +12,7 @@ use crate::{NONE, Result};
 /// The budget of each phase: so many sweeps, but no fewer steps than this.
 const STEPS: usize = 20_000_000;
 const CUT_SWEEPS: usize = 400;
-const LAUNCH_SWEEPS: usize = 100;
+const LAUNCH_SWEEPS: usize = 70;
 
 /// Above this size, each seed gets one cut, and the cheaper result one more. They give nearly all
 /// of the gain, and counting the partitions anew for each local move would take too long.
