@@ -18,6 +18,9 @@ from passmgr.testing._samples import (
     tolerance_for,
 )
 
+_COARSE = 1e-2
+"""The tolerance of an engine that computes in 16 bits is at least this."""
+
 
 class EngineFault(Exception):
     """One breach of the contract.
@@ -72,6 +75,8 @@ class CompiledCase:
             if fault := _form_fault(outputs, expected):
                 raise EngineFault(f"run {fault}.")
             allowed = tolerance_for(tolerance, [*inputs.values(), *expected.values()])
+            if tolerance >= _COARSE and any(op.startswith("QLinear") for op, _ in self.kinds):
+                outputs = {name: _snapped(outputs[name], want) for name, want in expected.items()}
             if fault := mismatch(outputs, expected, allowed):
                 later = f", in run {number + 1} only" if number else ""
                 later += ", whose inputs are not contiguous" if number == 2 else ""
@@ -101,6 +106,13 @@ def calling(what: str) -> Iterator[None]:
     except Exception as error:
         kind = "" if isinstance(error, PassmgrError) else f"{type(error).__name__}: "
         raise EngineFault(f"{what} failed: {kind}{error}") from error
+
+
+def _snapped(got: Any, want: Any) -> Any:
+    """Excuse one step in 8-bit results, which a scale that is held in 16 bits can cost."""
+    if np.shape(got) != np.shape(want) or not got.dtype == want.dtype in (np.int8, np.uint8):
+        return got
+    return np.where(np.abs(got.astype(int) - want) <= 1, want, got)
 
 
 def _is_empty(inputs: Feeds) -> bool:
