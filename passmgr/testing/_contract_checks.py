@@ -20,7 +20,7 @@ from passmgr.ir.structure import all_graphs, all_nodes
 from passmgr.ir.writing import to_proto
 from passmgr.pipeline import CheckError, Instrument, PassRun, PipelineRun
 from passmgr.pipeline.context import RunContext, analysis_name
-from passmgr.pipeline.instruments.verify import structure_fault
+from passmgr.pipeline.irs.onnx_models import structure_fault
 from passmgr.testing._diffs import model_difference
 
 _IDENTITIES = (ir.Node, ir.Value, ir.Graph)
@@ -39,6 +39,7 @@ class ContractCheck(Instrument):
         self._state = model_state(model)
 
     def before_pass(self, run: PassRun) -> None:
+        self._unit = run.unit
         self._tensors = [
             ((holder[0] if isinstance(holder, tuple) else holder).name, tensor, _digest(tensor))
             for holder, tensor in held_tensors(run.model.graph)
@@ -67,7 +68,7 @@ class ContractCheck(Instrument):
             if _digest(tensor) != digest:
                 return f"wrote into the tensor of {name!r}, which copies of the model share."
         before, self._state = self._state, model_state(run.model)
-        if run.changed and before == self._state:
+        if run.changed and before == self._state and run.unit is self._unit:
             return "returned True and changed nothing, so a `repeat` of it would never end."
         # A required pass may add the types that it needs, which changes no result.
         if not run.changed and before != self._state and not run.pass_.required:

@@ -69,7 +69,7 @@ def test_operators_that_only_the_users_engine_knows(tmp_path, cli):
     )
     cli("merge", cut, "-o", cut)
     assert_same_model(onnx.load(cut), proto)
-    cli("run", cut, *engines).refused("my::Op", "toy")
+    cli("run", cut, *engines).refused("my::Op", "result types")
 
 
 def test_past_the_checkers_limit_it_warns_and_still_merges(tmp_path, cli):

@@ -11,6 +11,7 @@ from passmgr.errors import PipelineError
 from passmgr.ir.reading import read_model
 from passmgr.pipeline import CheckError, Timing, Verify
 from passmgr.pipeline.instruments.printing import PrintIR
+from passmgr.testing import check_pass
 from passmgr.tile.lowering import PASSES
 from tests import support
 from tests.tile.support import DENSE, agrees, feeds, kinds, lowered, until
@@ -134,6 +135,11 @@ def test_a_program_needs_no_model(tmp_path):
     assert culprit.case.model.phase == tile.Phase.PARTITIONED
     with pytest.raises(PipelineError, match=r"'cse'.*works on a Model.*has a Program"):
         parsed("cse").run(early)
+
+
+def test_the_kit_counts_lowering_as_a_change():
+    checked = check_pass(tile.default_pipeline(), "g (float[8] x) => (float[8] y) { y = Exp(x) }")
+    assert [node.op_type for node in checked.graph.node] == ["Exp"]
 
 
 @pytest.mark.parametrize("fuel", range(6))

@@ -4,7 +4,6 @@ import onnx_ir as ir
 
 from passmgr.pipeline.failures import CheckError, describe_pass
 from passmgr.pipeline.irs import adapter_of, in_play
-from passmgr.pipeline.irs.onnx_models import structure_fault as structure_fault
 from passmgr.plugins import BUILT_IN, PASSES
 from passmgr.protocols.instruments import Instrument, PassRun, PipelineRun
 
