@@ -122,3 +122,15 @@ def test_a_product_of_eight_bit_floats_is_not_taken_for_one_of_integers(tmp_path
     engine = engine_file(tmp_path, f"ops = {f'{FLOATS} {MOVES} MatMul'.split()}")
     model = passmgr.optimize(parse_model(text, 21), "legalize", engines=[engine, "cpu"])
     assert [node.op_type for node in model.graph] == ["Cast", "Cast", "QLinearMatMul"]
+
+
+@pytest.mark.parametrize("ops", ["ConvInteger", "Conv"])
+@pytest.mark.parametrize("group", [1, 2])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_convolution_with_a_zero_point_for_each_channel(dtype, group, ops):
+    random = np.random.default_rng(0)
+    x = Input(random.integers(0, 20, (2, 4, 5, 5), "uint8"), False)
+    w, zeros = random.integers(0, 9, (4, 4 // group, 3, 3), dtype), np.array([0, 3, 5, 8], dtype)
+    scale = np.float32(0.25)
+    inputs = x, scale, np.uint8(7), w, np.full(4, scale), zeros, np.float32(0.5), np.uint8(128)
+    on_engine(Draw(0).node("QLinearConv", *inputs, group=group, pads=[1, 0, 1, 2]), ops)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from passmgr.rules import EXACT, ROUNDING, Builder, Rules, Term
@@ -161,9 +162,16 @@ def qlinear_conv_by_integer(op: Builder, *inputs: Any) -> Term:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = padded(inputs, 9)
     settings, spatial = dict(op.attributes), w.rank - 2
     is_last = settings.pop("channels_last", 0)
-    if w_zero.range.low == w_zero.range.high:  # few runtimes take one for each channel
+    x = channels_first(op, x, is_last)
+    if w_zero.range.low == w_zero.range.high:
         w_zero = op.constant(w_zero.range.low, w.dtype)
-    sums = op.ConvInteger(channels_first(op, x, is_last), w, x_zero, w_zero, **settings)
+    if w_zero.size == 1:
+        sums = op.ConvInteger(x, w, x_zero, w_zero, **settings)
+    else:  # few runtimes take a zero point for each channel, so it scales the sum of each window
+        ones = np.ones([1 if op["group"] in (None, 1) else w.dims[0], *w.dims[1:]])
+        windows = op.ConvInteger(x, op.constant(ones, w.dtype), x_zero, **settings)
+        excess = windows * along(op, op.cast(w_zero, INT32), spatial)
+        sums = op.ConvInteger(x, w, x_zero, **settings) - excess
     sums = sums if bias is None else sums + along(op, bias, spatial)
     scale = along(op, x_scale) * along(op, w_scale, spatial)
     return channels_last(op, _requantised(op, sums, scale, y_scale, y_zero), is_last)
