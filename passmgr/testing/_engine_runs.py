@@ -47,6 +47,7 @@ class CompiledCase:
     folder: Path
     runs: Sequence[tuple[Feeds, Feeds]]
     loaded: Executable | None = None
+    is_generated: bool = False
 
     def load(self, engine: Engine) -> None:
         with calling("load, from a folder that has moved,"):
@@ -67,9 +68,10 @@ class CompiledCase:
                         raise
                     continue  # a device without NaN or infinity may say so, and must not answer
                 except Exception:
-                    if _is_empty(self.runs[0][0]) or not _is_empty(inputs):
+                    is_surprise = _is_empty(inputs) and not _is_empty(self.runs[0][0])
+                    if not (is_surprise and self.is_generated):
                         raise
-                    continue  # and so may one that could not know that a size would be 0
+                    continue  # it could only avoid this by refusing every symbolic size
             if fault := mismatch(given, inputs, 0):
                 raise EngineFault(f"run wrote into an input: {fault.removeprefix('output ')}.")
             if fault := _form_fault(outputs, expected):

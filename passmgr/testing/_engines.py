@@ -289,6 +289,7 @@ class _Suite:
         try:
             parts = self._compile_case(name, [sample])
             for part in parts:
+                part.is_generated = True
                 if self._child is None:
                     part.load(self._loader)
                 self._run(part)

@@ -143,6 +143,21 @@ def test_models_of_ones_own_and_a_tolerance():
     assert (report.passed, report.ops) == (["model 1"], {"Abs"})
 
 
+def fails_if_empty(run, inputs, _):
+    if not all(array.size for array in inputs.values()):
+        raise ValueError("nothing to do")
+    return run()
+
+
+def test_an_error_on_an_empty_batch_is_excused_only_in_generated_models():
+    engine, text = running(fails_if_empty), "(float[N,3] x) => (float[N,3] y) { y = Abs(x) }"
+    with pytest.raises(CheckFailed, match="empty tensors: run failed: ValueError"):
+        check_engine(engine, skip=set(NAMES) - {"empty tensors"}, ops=[])
+    with pytest.raises(CheckFailed, match="model 1: run failed: ValueError"):
+        check_engine(engine, models=[text], skip=NAMES, ops=[])
+    assert check_engine(engine, skip=NAMES, ops=["Abs"], examples=0).passed == ["Abs"]
+
+
 def test_a_misspelt_case():
     with pytest.raises(OptionError, match="Did you mean 'softmax'"):
         check_engine("cpu", skip=["sofmax"])
