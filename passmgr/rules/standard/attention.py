@@ -61,6 +61,8 @@ def attention_by_softmax(
         visible.append(columns < rows + (right + 1))
     may_be_blind = mask is not None or lengths is not None or (left is not None and left >= 0)
     hidden, is_literal = lowest(op, query), op.opset >= 25
+    # A device without infinities may take them in a constant bias, but not in one from inputs.
+    is_infinite = is_literal and mask is None and lengths is None
     if mask is not None:
         op.need(mask.rank and mask.dtype in (query.dtype, ir.DataType.BOOL))
         widths = mask.shape[-1], keys.shape[2]
@@ -76,7 +78,9 @@ def attention_by_softmax(
         mask = op.Max(mask, np.nextafter(hidden.array, -hidden.array) if is_literal else hidden)
     products = scores_of(op, split_heads(op, query, op["q_num_heads"]), keys)
     scores, bias = capped(op, products), masked(op, mask, visible, hidden)
-    result, weights = attend(op, scores, bias, values, may_be_blind=may_be_blind)
+    result, weights = attend(
+        op, scores, bias, values, may_be_blind=may_be_blind, is_infinite=is_infinite
+    )
     stages = dict(enumerate([products, scores, _plus(scores, shown), weights]))
     result = result if query.rank == 4 else join_heads(op, result)
     return result, keys, values, stages.get(op["qk_matmul_output_mode"])

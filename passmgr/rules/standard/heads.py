@@ -4,6 +4,7 @@ Operands are laid out as batch, heads, length and head size. No form has a highe
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -132,12 +133,15 @@ def attend(
     value: Term,
     *,
     may_be_blind: bool = False,
+    is_infinite: bool = False,
     sink: Term | None = None,
 ) -> Attended:
     """Weigh the values by the softmax of their scores.
 
     Args:
         may_be_blind: The bias may hide every key from a query, whose result is then 0.
+        is_infinite: The least finite bias stands for minus infinity, and so hides a key even from
+            a query whose other scores are lower still.
         sink: The score of one more key, which has no value.
     """
     sees = None
@@ -145,6 +149,8 @@ def attend(
         # This reads only the bias, so layers with one mask share it.
         sees = op.cast(op.ReduceMax(bias, [-1]) > lowest(op, bias), bias.dtype)
         bias = bias * sees
+    if bias is not None and is_infinite:
+        bias = op.Where(op.Equal(bias, lowest(op, bias)), -math.inf, bias)
     logits = scores if bias is None else scores + bias
     if sink is not None:
         logits = op.Pad(logits - sink, [0] * 7 + [1])
