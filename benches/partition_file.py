@@ -1,4 +1,4 @@
-"""`passmgr partition` on large ONNX files, against onnx.load, infer_shapes and save."""
+"""`partition` and `explain` on large ONNX files, against onnx.load, infer_shapes and save."""
 
 import filecmp
 import multiprocessing
@@ -77,6 +77,18 @@ def layers(graph: onnx.GraphProto, size: int) -> None:
                 node.attribute.add(name="value", type=onnx.AttributeProto.TENSOR, t=shape)
 
 
+def biased(graph: onnx.GraphProto, size: int) -> None:
+    """Add narrow layers, each with a scale and a bias unlike any other's."""
+    draw = np.random.default_rng(0)
+    for number in range(size):
+        op = ("Mul", "Add", "Relu", "Mul", "Add", "Softmax")[number % 6]
+        node = graph.node.add(op_type=op, input=[f"value_{number}"], output=[f"value_{number + 1}"])
+        if op in ("Mul", "Add"):
+            node.input.append(f"own_{number}")
+            own = draw.random(WIDTH, np.float32)
+            graph.initializer.append(onnx.numpy_helper.from_array(own, node.input[1]))
+
+
 def write_model(path: Path, fill: Fill, size: int) -> None:
     model = onnx.ModelProto(ir_version=10, graph=onnx.GraphProto(name="large"))
     model.opset_import.add(domain="", version=18)
@@ -113,17 +125,24 @@ def row(folder: Path, fill: Fill, size: int) -> list[object]:
     merging, _, _ = measure("-m", "passmgr", "merge", out, "-o", folder / "merged.onnx")
     if not filecmp.cmp(source, folder / "merged.onnx", shallow=False):
         raise SystemExit(f"Merging did not give back the {fill.__name__} model of {size} nodes")
+    command = ["explain", source, "--host-op=Softmax", "--set=opt_level=0"]
+    explaining, _, printed = measure("-m", "passmgr", *command)
+    if f"\n{partitions:,} partitions, lower".encode() not in printed:
+        raise SystemExit(f"explain has another plan for the {fill.__name__} model of {size} nodes")
+    others = [duration(merging), f"{duration(explaining)} ({explaining / peer:.2f})"]
     times = [duration(time), duration(peer), f"{time / peer:.2f}"]
     memories = [f"{memory:,} MB", f"{peer_memory:,} MB"]
-    return [fill.__name__, size, partitions, *times, *memories, duration(merging)]
+    return [fill.__name__, size, partitions, *times, *memories, *others]
 
 
 def main() -> None:
     report = Report(__doc__)
     header = ["Graph", "Nodes", "Partitions", "passmgr", "onnx", "Ratio", "Memory", "onnx's"]
-    cases = [(mixed, 10_000), (mixed, 100_000), *((f, 10**6) for f in (mixed, layers, alternating))]
+    header += ["merge", "explain, at level 0 (ratio)"]
+    cases = [(mixed, 10_000), (mixed, 100_000), (biased, 100_000)]
+    cases += [(fill, 10**6) for fill in (mixed, layers, alternating)]
     with tempfile.TemporaryDirectory() as folder:
-        report.table("file", [*header, "merge"], (row(Path(folder), *case) for case in cases))
+        report.table("file", header, (row(Path(folder), *case) for case in cases))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`passmgr explain`, `report` and `diff`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,6 +48,12 @@ def explain(
     """Say why each node is where it is, and why there are so many partitions."""
     from passmgr.report.explanation import Explanation
 
+    if not (node or why_split or what_if or dot is not None or as_json):
+        with working() as status:
+            summary = _summary(model, flags.options("partition"), status)
+        say(text.summary_text(summary))
+        common.guard_partitions(summary["partitions"], max_partitions)
+        return
     answers: dict[str, Any] = {}
     with working() as status:
         explanation = Explanation(_planned(model, flags.options("partition"), status))
@@ -151,10 +158,37 @@ def _planned(model: Path, options: "Options", status: Status) -> "DryRun":
     from passmgr.pipeline.instruments.timing import Progress
     from passmgr.report.dry_run import dry_run
 
+    _refuse_folder(model)
+    status.show("read")
+    return dry_run(model, options, instruments=[Progress(status.show)])
+
+
+def _summary(model: Path, options: "Options", status: Status) -> dict[str, Any]:
+    """Return what the plain text shows, without building the IR if no pass would rewrite it."""
+    from passmgr.ir.reading import open_model, to_ir
+    from passmgr.ir.table import NeedsIr
+    from passmgr.ir.writing import collector_paused
+    from passmgr.pipeline.instruments.timing import Progress
+    from passmgr.report import by_signature, dry_run, summary
+
+    _refuse_folder(model)
+    status.show("read")
+    session = dry_run.planning(options)
+    with collector_paused():
+        opened = open_model(model)
+        with suppress(NeedsIr):
+            by_signature.check_explaining(session)
+            return by_signature.table_summary(opened, session)
+        read = to_ir(opened)
+    del opened
+    run = dry_run.run_dry(dry_run.for_dump(session, read), read, model, [Progress(status.show)])
+    status.show("explain")
+    return summary.summary(run.plan)
+
+
+def _refuse_folder(model: Path) -> None:
     if model.is_dir():
         raise OptionError(
             f"{model} is a folder, and a compiled model does not keep its reasons. "
             "Name the ONNX file, with the flags that it was compiled with."
         )
-    status.show("read")
-    return dry_run(model, options, instruments=[Progress(status.show)])

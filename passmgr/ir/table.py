@@ -4,7 +4,7 @@ A node's signature is its operator, attributes and marks, the types and small co
 reads, and what the file declares of its results. ONNX types the first node of each.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,6 +95,18 @@ class NodeTable:
         model = to_ir(replace(self.opened, file=self._found.sample(np.sort(firsts))))
         named = {node.name: node for node in model.graph}
         return model, [named[name] for name in self.opened.file.names(firsts)]
+
+    def inputs(self) -> Sequence[ir.Value]:
+        """Return the graph's inputs."""
+        return to_ir(replace(self.opened, file=self._found.inputs())).graph.inputs
+
+    def ports(self) -> tuple[Numbers, Numbers, Numbers]:
+        """Return the values that the nodes read and make, node by node, and the graph's outputs."""
+        return self._found.ports()
+
+    def value_name(self, value: int) -> str:
+        """Return the name of a value."""
+        return self._found.value_name(value)
 
     def _check_runtime_loads(self) -> None:
         """ONNX Runtime types the operators of a whole model only if it can load all of them."""

@@ -139,10 +139,28 @@ def dry_run(
     """Read a model or a GE dump and plan it, as `compile` would."""
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
         source = read_model(source)  # or each what-if would have an importer convert it again
-    read, history = functools.partial(read_model, source), History()
     passes = list(passes) if isinstance(passes, Iterator) else passes
-    session, model = Session.of(options, engines, until="engine-passes", passes=passes), read()
+    session, model = planning(options, engines, passes), read_model(source)
     session = for_dump(session, model, engines_given=engines is not None)
+    return run_dry(session, model, source, instruments, passes)
+
+
+def planning(
+    options: Options, engines: Iterable[EngineSource] | None = None, passes: Iterable[Any] = ()
+) -> Session:
+    """Return the session that stops before compiling."""
+    return Session.of(options, engines, until="engine-passes", passes=passes)
+
+
+def run_dry(
+    session: Session,
+    model: ir.Model,
+    source: ModelSource,
+    instruments: Iterable[Instrument] = (),
+    passes: Iterable[Any] = (),
+) -> DryRun:
+    """Plan a model that was read from `source`."""
+    read, history = functools.partial(read_model, source), History()
     result = session.run(model, [*guarded(instruments, source), history])
     return DryRun(session, read, model, result.product(BoundPlan), history, result.remarks, passes)
 

@@ -1,15 +1,17 @@
 """The paths that show why a plan cannot have fewer partitions."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from passmgr.compiler.plan.bound_plan import BoundPlan
 from passmgr.compiler.plan.colors import Color, colors_of
 from passmgr.compiler.plan.cut import MOST_COLORS_COUNTED
-from passmgr.graphs import most_runs
+from passmgr.graphs import Dag, most_runs
 from passmgr.ir.structure import op_name
 
 
@@ -41,33 +43,85 @@ def color_text(kind: Color) -> str:
 def _prove(plan: BoundPlan, graph: ir.Graph) -> dict[str, Any]:
     numbered = plan.placement.candidates.dags[graph]
     kinds = colors_of(plan.placement, graph, plan.mode)
+    number_of = {kind: number for number, kind in enumerate(dict.fromkeys(kinds))}
+    found = prove(
+        graph.name,
+        numbered.dag,
+        list(number_of),
+        np.array([number_of[kind] for kind in kinds], np.intp),
+        len(plan.of(graph)),
+        lambda node: op_name(numbered.nodes[node]),
+        lambda nodes: [numbered.nodes[node].name for node in nodes.tolist()],
+    )
+    return found | {"paths": list(map(list, found["paths"]))}
+
+
+def prove(
+    name: str | None,
+    dag: Dag,
+    palette: Sequence[Color],
+    kinds: NDArray[Any],
+    partitions: int,
+    op_of: Callable[[int], str],
+    names_of: Callable[[NDArray[Any]], Sequence[str | None]],
+) -> dict[str, Any]:
+    """Return one graph's proof. The steps of its paths are made when they are read.
+
+    Args:
+        kinds: Each node's, as a number in `palette`, all of which is used.
+    """
+    firsts = np.argsort(np.unique(kinds, return_index=True)[1]).tolist()
+    plain = [kind for kind in firsts if not palette[kind].opened]
+    color_of = np.full(len(palette), -1)
+    color_of[plain] = range(len(plain))
+    colors = color_of[kinds]
     # A control node shares its partition with no other, so each is a colour to itself.
-    opened = [n for n, kind in enumerate(kinds) if kind.opened]
-    color_of = {k: color for color, k in enumerate(dict.fromkeys(k for k in kinds if not k.opened))}
-    own = {number: color for color, number in enumerate(opened, len(color_of))}
-    colors = [own[n] if kind.opened else color_of[kind] for n, kind in enumerate(kinds)]
+    opened = np.flatnonzero(colors < 0)
+    colors[opened] = len(plain) + np.arange(len(opened))
 
-    def runs(path: Sequence[int], only: int | None = None) -> list[dict[str, Any]]:
-        grouped = (list(run) for _, run in itertools.groupby(path, colors.__getitem__))
-        return [
-            {
-                "kind": color_text(kinds[run[0]]),
-                "engine": kinds[run[0]].engine,
-                "op": op_name(numbered.nodes[run[0]]),
-                "nodes": [numbered.nodes[number].name for number in run],
-                "counts": only in (None, colors[run[0]]),
+    def runs(nodes: Sequence[int], only: int | None = None) -> _Path:
+        path = np.array(nodes, np.uint32)
+        bounds = np.flatnonzero(np.diff(colors[path], prepend=-1, append=-1))
+        starts = colors[path[bounds[:-1]]]
+        counts = np.ones(len(starts), bool) if only is None else starts == only
+
+        def step(at: int) -> dict[str, Any]:
+            run = path[bounds[at] : bounds[at + 1]]
+            kind = palette[kinds[run[0]]]
+            return {
+                "kind": color_text(kind),
+                "engine": kind.engine,
+                "op": op_of(run[0]),
+                "nodes": names_of(run),
+                "counts": bool(counts[at]),
             }
-            for run in grouped
-        ]
 
-    longest = runs(most_runs(numbered.dag, colors))
+        return _Path(len(starts), int(counts.sum()), step)
+
+    numbers = colors.tolist()
+    longest = runs(most_runs(dag, numbers))
     proofs = [(len(longest), "one path", [longest])]
-    if len(longest) < len(plan.of(graph)) and len(color_of) <= MOST_COLORS_COUNTED:
-        each = [runs(most_runs(numbered.dag, colors, only=c), c) for c in color_of.values()]
-        each += [runs([number]) for number in opened]
-        proofs.append((sum(run["counts"] for path in each for run in path), "each kind", each))
-        if len(color_of) == 2 and not opened:
-            both = [runs(most_runs(numbered.dag, colors, first=color)) for color in (0, 1)]
+    if len(longest) < partitions and len(plain) <= MOST_COLORS_COUNTED:
+        each = [runs(most_runs(dag, numbers, only=c), c) for c in range(len(plain))]
+        each += [runs([number]) for number in opened.tolist()]
+        proofs.append((sum(path.counted for path in each), "each kind", each))
+        if len(plain) == 2 and not opened.size:
+            both = [runs(most_runs(dag, numbers, first=color)) for color in (0, 1)]
             proofs.append((min(map(len, both)) + 1, "either start", both))
     at_least, argument, paths = max(proofs, key=lambda candidate: candidate[0])
-    return {"graph": graph.name, "at_least": at_least, "argument": argument, "paths": paths}
+    return {"graph": name, "at_least": at_least, "argument": argument, "paths": paths}
+
+
+@dataclass(frozen=True)
+class _Path:
+    """The runs of one kind along a path, of which `counted` count toward the bound."""
+
+    length: int
+    counted: int
+    step: Callable[[int], dict[str, Any]]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, at: int) -> dict[str, Any]:
+        return self.step(range(self.length)[at])

@@ -1,6 +1,7 @@
 """A plan in figures: the work of each engine, the fallbacks and the costliest boundaries."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from passmgr.compiler.plan.bound_plan import BoundPartition, BoundPlan
 from passmgr.ir.analysis.work import value_bytes
 from passmgr.ir.reference.feeds import describe
 from passmgr.ir.structure import constant, is_static, op_name
+from passmgr.protocols.target import Target
 from passmgr.report.layers import layers
 from passmgr.report.proof import proof
 from passmgr.report.rewrites import legalized, share
@@ -58,17 +60,32 @@ def _engine(plan: BoundPlan, name: str) -> dict[str, Any]:
     computing = [part for part in parts if not part.opened]
     works = [plan.placement.candidates.work(node) for part in computing for node in part.nodes]
     weights = {v for part in computing for v in part.needs if constant(v, model) is not None}
+    counts = sum(len(part.nodes) for part in parts), len(parts)
+    sizes = sum(work.bytes for work in works), sum(map(value_bytes, weights))
+    return engine_row(target, *counts, plan.flops, *sizes, sum(map(plan.seconds, parts)))
+
+
+def engine_row(
+    target: Target,
+    nodes: int,
+    partitions: int,
+    flops: Mapping[str, float],
+    traffic: float,
+    weight_bytes: int,
+    seconds: float,
+) -> dict[str, Any]:
+    """Return one engine's figures. `flops` has those of all engines."""
     return {
-        "name": name,
+        "name": target.name,
         "simulated": target.simulated,
         "has_costs": target.is_host or target.costs is not None,
-        "nodes": sum(len(part.nodes) for part in parts),
-        "partitions": len(parts),
-        "flops": plan.flops[name],
-        "compute_share": share(plan.flops, name),
-        "bytes": int(sum(work.bytes for work in works)),
-        "weight_bytes": sum(map(value_bytes, weights)),
-        "estimated_seconds": sum(map(plan.seconds, parts)),
+        "nodes": nodes,
+        "partitions": partitions,
+        "flops": flops[target.name],
+        "compute_share": share(flops, target.name),
+        "bytes": int(traffic),
+        "weight_bytes": weight_bytes,
+        "estimated_seconds": seconds,
     }
 
 
@@ -97,11 +114,19 @@ def _boundary(plan: BoundPlan, value: ir.Value, seconds: float) -> dict[str, Any
     assert source is not None
     readers = plan.readers(value)
     elsewhere = [port for port in readers if port.partition.engine != source.partition.engine]
+    to = [side(port.node, port.partition) for port in elsewhere or readers]
+    return value_row(value.name, value, seconds, side(source.node, source.partition), to)
+
+
+def value_row(
+    name: str | None, like: ir.Value, seconds: float, source: object, to: object
+) -> dict[str, Any]:
+    """Return the figures of a value that crosses a boundary, given one of its type."""
     return {
-        "value": value.name,
-        "type": describe(value) if value.type else "unknown",
-        "bytes": value_bytes(value),
+        "value": name,
+        "type": describe(like) if like.type else "unknown",
+        "bytes": value_bytes(like),
         "estimated_seconds": seconds,
-        "from": side(source.node, source.partition),
-        "to": [side(port.node, port.partition) for port in elsewhere or readers],
+        "from": source,
+        "to": to,
     }

@@ -1,5 +1,6 @@
 """The answers of an explanation, as text."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -119,7 +120,7 @@ def split_text(split: Data) -> str:
         f"  -> {step(run[0])}" + f", and {len(run) - 1:,} more there" * (len(run) > 1)
         for run in runs
     ]
-    return "\n".join(map(one_line, [*lines, *_shortened(steps)]))
+    return "\n".join(map(one_line, [*lines, *_shortened(len(steps), steps.__getitem__)]))
 
 
 def what_if_text(rows: Sequence[Data], summary: Data) -> str:
@@ -210,18 +211,19 @@ def _bound(summary: Data) -> list[str]:
         graph = f"Graph {proof['graph']!r} needs" if len(summary["proof"]) > 1 else "It takes"
         lines.append(f"{graph} at least {proof['at_least']:,}. {ARGUMENTS[proof['argument']]}")
         for number, path in enumerate(proof["paths"][:_PATHS_SHOWN]):
-            is_starred = proof["argument"] == "each kind"
-            steps = [
-                f"{position:>6,}{'*' if is_starred and run['counts'] else ' '} {run['kind']}: "
-                f"{run['op']} {listing(run['nodes'], 1)}"
-                for position, run in enumerate(path, 1)
-            ]
-            lines += [""] * (number > 0) + _shortened(steps)
+            step = functools.partial(_step_of_proof, path, proof["argument"] == "each kind")
+            lines += [""] * (number > 0) + _shortened(len(path), step)
     if len(proofs) > _PATHS_SHOWN or any(len(p["paths"]) > _PATHS_SHOWN for p in proofs):
         lines.append("--json has the other paths.")
     if sum(proof["at_least"] for proof in summary["proof"]) < bound:
         lines.append("The rest of the bound comes of caps, groups or a search.")
     return list(map(one_line, lines))
+
+
+def _step_of_proof(path: Sequence[Data], is_starred: bool, at: int) -> str:
+    run = path[at]
+    star = "*" if is_starred and run["counts"] else " "
+    return f"{at + 1:>6,}{star} {run['kind']}: {run['op']} {listing(run['nodes'], 1)}"
 
 
 def _boundary(boundary: Data) -> tuple[str, ...]:
@@ -237,11 +239,11 @@ def _boundary(boundary: Data) -> tuple[str, ...]:
     )
 
 
-def _shortened(steps: list[str]) -> list[str]:
-    if len(steps) <= _STEPS_SHOWN:
-        return steps
-    skipped = f"        ... {len(steps) - _STEPS_SHOWN + 1:,} more (see --json)"
-    return [*steps[: _STEPS_SHOWN - 3], skipped, *steps[-2:]]
+def _shortened(count: int, step: Callable[[int], str]) -> list[str]:
+    if count <= _STEPS_SHOWN:
+        return list(map(step, range(count)))
+    skipped = f"        ... {count - _STEPS_SHOWN + 1:,} more (see --json)"
+    return [*map(step, range(_STEPS_SHOWN - 3)), skipped, step(count - 2), step(count - 1)]
 
 
 def _indented(text: str) -> str:

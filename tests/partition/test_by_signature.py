@@ -1,21 +1,25 @@
-"""`partition` without the IR must give what it gives with it: types, summary and file."""
+"""`partition` and `explain` must give without the IR what they give with it."""
 
 import random
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from onnx import helper, numpy_helper
 
+from passmgr.compiler.legalize.precision import has_narrow_floats
 from passmgr.engines.cpu import Cpu
 from passmgr.ir import table
 from passmgr.ir.reading import open_model, read_model
 from passmgr.ir.table import NeedsIr, NodeTable
 from passmgr.protocols.target import Target
+from passmgr.report import dry_run
 from passmgr.testing import models
 from tests.support import CASES, DATA, Case, engine_file, model, saved
 
+UNOPTIMISED = "--set=opt_level=0"
 EDGE = ["--engine", DATA / "edge.toml", "--engine", "cpu"]
 CHAIN = """g (float[2] x) => (float[2] y) {
     [a] a = Neg(x)  [b] b = Sin(a)  [c] c = Neg(b)  [d] y = Sin(c) }"""
@@ -37,6 +41,15 @@ def both_ways(cli, source, folder, *flags):
     assert quick.json | own == slow.json | own
     assert (folder / "a/cut.onnx").read_bytes() == (folder / "b/cut.onnx").read_bytes()
     return quick.json["needs_ir"]
+
+
+def explains_without_ir(cli, source, folder, *flags):
+    """Assert that both ways print the same, and return whether the plain one did without the IR."""
+    with mock.patch.object(dry_run, "run_dry", wraps=dry_run.run_dry) as with_ir:
+        plain = cli("explain", source, *flags)
+    slow = cli("explain", source, *flags, "--dot", folder / "plan.dot")
+    assert (plain.status, plain.out) == (0, slow.out)
+    return not with_ir.called
 
 
 def assert_same_types(source):
@@ -87,6 +100,7 @@ def repetitive(seed, size=60):
         lambda a, b: add("Concat", *add("Split", a, outputs=2, axis=1, num_outputs=2), axis=1),
         lambda a, b: add("Clip", a, "", constant(np.array(6, np.float32))),
         lambda a, b: reshaped(a),
+        lambda a, b: add("Add", a, constant(np.full(4, rng.random(), np.float32))),
         *[lambda a, b: quantised(a)] * rng.choice([0, 4]),
     ]
     while len(nodes) < size:
@@ -117,6 +131,7 @@ def test_models_that_repeat_themselves(seed, cli, tmp_path):
     source = saved(repetitive(seed), tmp_path)
     assert_same_types(source)
     assert both_ways(cli, source, tmp_path, *FLAGS[seed % len(FLAGS)]) is None
+    assert explains_without_ir(cli, source, tmp_path, UNOPTIMISED, *FLAGS[seed % len(FLAGS)])
 
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
@@ -126,6 +141,8 @@ def test_generated_models(cli, tmp_path, sample):
     source = saved(sample.model, tmp_path)
     assert_same_types(source)
     assert both_ways(cli, source, tmp_path, *EDGE) is None
+    is_narrow = has_narrow_floats(read_model(source))
+    assert explains_without_ir(cli, source, tmp_path, UNOPTIMISED, *EDGE) != is_narrow
 
 
 NEED_THE_IR = {
@@ -141,6 +158,68 @@ def test_cases(folder, cli, tmp_path):
     case = Case(folder)
     flags = [f"--host-op={op}" for op in case.host_ops]
     assert both_ways(cli, case.model, tmp_path, *flags) == NEED_THE_IR.get(folder.name)
+    needs_ir = folder.name in NEED_THE_IR or has_narrow_floats(read_model(case.model))
+    assert explains_without_ir(cli, case.model, tmp_path, UNOPTIMISED, *flags) != needs_ir
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[2] x, float[N] unread) => (float[2] y) { y = Neg(x) }",
+        "g (float[2] x) => (float[2] x) { }",
+        "g (float[2] x, float[2] w) => (float[2] y, float[2] x, float[2] k, float[2] a) "
+        "<float[2] w = {1, 2}, float[2] k = {3, 4}> { a = Add(x, w)  b = Sin(a)  y = Mul(b, k) }",
+        "g (float[9, 9] x) => (int64[2] s, float[9, 9] y) "
+        "{ a = Neg(x)  b = Abs(a)  s = Shape(a)  c = Shape(b)  d = Sin(b)  y = Reshape(d, c) }",
+    ],
+)
+def test_explaining_odd_ends(graph, cli, tmp_path):
+    source, flags = saved(model(graph), tmp_path), ["--host-op=Sin", "--host-op=Shape"]
+    assert explains_without_ir(cli, source, tmp_path, UNOPTIMISED, *flags)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        [UNOPTIMISED, "--set=precision_mode_v2=fp16"],
+        [UNOPTIMISED, "--set=partition_mode=second"],
+    ],
+)
+def test_explaining_what_passes_may_rewrite_gets_the_ir(flags, cli, tmp_path):
+    assert not explains_without_ir(cli, saved(model(CHAIN), tmp_path), tmp_path, *flags)
+
+
+@pytest.mark.parametrize("key", ["passes", "early_passes"])
+def test_explaining_for_an_engine_with_passes_gets_the_ir(key, cli, tmp_path):
+    toy = engine_file(tmp_path, f'ops = ["*"]\n{key} = "cse"')
+    source = saved(model(CHAIN), tmp_path)
+    assert not explains_without_ir(cli, source, tmp_path, UNOPTIMISED, "--engine", toy)
+
+
+def test_a_constant_node_has_content_only_if_some_reader_may_look_at_it():
+    nodes = "".join(
+        f"k{n} = Constant<value = int64[2] {{{n + 1}, 4}}>()  v{n} = Add(x, k{n})\n"
+        for n in range(4)
+    )
+    more = "a = Expand(x, k0)  b = Expand(x, k1)"
+    proto = model(f"g (int64[1] x) => (int64[1] x) {{ {nodes} {more} }}")
+    assert NodeTable.of(open_model(proto)).signatures.tolist() == [0, 1, 2, 3, 4, 5, 4, 5, 6, 7]
+    assert_same_types(proto)
+
+
+def test_biases_split_no_signature_but_the_scales_of_a_resize_do():
+    def signatures(step, first, second):
+        constants = f"float[4] a = {{{first}}}, float[4] b = {{{second}}}"
+        nodes = f"p = {step}a)  q = {step}b)  y = Concat<axis = 0>(x, x)"
+        proto = model(
+            f"g (float[1, 1, 4, 4] x) => (float[2, 1, 4, 4] y) <{constants}> {{ {nodes} }}"
+        )
+        return NodeTable.of(open_model(proto)).signatures.tolist()
+
+    for step in ("Add(x, ", "Mul(x, ", "LayerNormalization(x, "):
+        assert signatures(step, "1, 1, 2, 2", "1, 1, 3, 3") == [0, 0, 1]
+    assert signatures('Resize(x, "", ', "1, 1, 2, 2", "1, 1, 3, 3") == [0, 1, 2]
 
 
 def test_alike_layers_share_their_signatures_whatever_their_scales():

@@ -6,7 +6,7 @@ a node's neighbours or name raises `NeedsIr`. So does any error, for the IR to r
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,6 +54,7 @@ class TablePlan:
         placement: That of the model of `samples`.
         samples: The first node of each kind.
         kinds: Each node's kind.
+        dag: The nodes other than Constants, in the model's order.
         nodes: The numbers of the nodes, one partition after another, each in run order.
         ends: Where each partition ends in `nodes`.
         colors: Each partition's, as a number in `palette`.
@@ -63,6 +64,7 @@ class TablePlan:
     placement: Placement
     samples: Sequence[ir.Node]
     kinds: Numbers
+    dag: graphs.Dag
     nodes: Numbers
     ends: Numbers
     colors: Numbers
@@ -106,11 +108,20 @@ def check_job(options: Options, targets: Sequence[Target], pipeline: PassManager
             raise NeedsIr(f"the engine {target.name} judges nodes together")
 
 
-def plan_table(table: NodeTable, options: Options, targets: Sequence[Target]) -> TablePlan:
-    """Make the plan that the passes would, for a job that `check_job` has let through."""
+def plan_table(
+    table: NodeTable,
+    options: Options,
+    targets: Sequence[Target],
+    check: Callable[[ir.Model], None] = lambda model: None,
+) -> TablePlan:
+    """Make the plan that the passes would, for a job that `check_job` has let through.
+
+    Args:
+        check: Is shown a node of each signature, and may raise `NeedsIr`.
+    """
     with warnings.catch_warnings(record=True) as held:  # or the IR would give them again
         try:
-            plan = _plan(table, options, targets)
+            plan = _plan(table, options, targets, check)
         except (PassmgrError, graphs.GraphError) as error:
             raise NeedsIr(f"planning failed: {error}") from None
     for warning in held:
@@ -118,9 +129,12 @@ def plan_table(table: NodeTable, options: Options, targets: Sequence[Target]) ->
     return plan
 
 
-def _plan(table: NodeTable, options: Options, targets: Sequence[Target]) -> TablePlan:
+def _plan(
+    table: NodeTable, options: Options, targets: Sequence[Target], check: Callable[[ir.Model], None]
+) -> TablePlan:
     kinds = table.signatures
     model, samples = table.sample(kinds)
+    check(model)
     warn_of_idle_host_ops(model, options.host_ops)
     check_attributes([model.graph])
     candidates = Candidates(model, targets, options, Support())
@@ -177,7 +191,7 @@ def _plan(table: NodeTable, options: Options, targets: Sequence[Target]) -> Tabl
     order, ends = cut.in_run_order(problem, answer)
     palette = [color for _, color in sorted(dict(zip(small.colors, colors, strict=True)).items())]
     own = np.array(small.colors, np.uint32)[like_of[order[ends - 1]]]
-    found = placed[order].astype(np.uint32), ends.astype(np.uint32), own, palette
+    found = dag, placed[order].astype(np.uint32), ends.astype(np.uint32), own, palette
     return TablePlan(table, placement, samples, kinds, *found, max(known.lower_bound, len(palette)))
 
 

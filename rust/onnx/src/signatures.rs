@@ -4,14 +4,14 @@
 //! reads, which of its inputs are one value, and what the file declares of its results. The caller
 //! types the first node of each signature, and the others take their types from that one.
 //!
-//! The scales and zero points of a quantised model all differ, so to the nodes that quantise and
-//! dequantise, only the type and shape of an initializer count.
+//! The scales and biases of layers all differ, so to the nodes that only compute with them, only the
+//! type and shape of an initializer count. Nor does the tensor of a `Constant` that no other reads.
 
 use passmgr_core::NONE;
 use prost::bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::Graph;
+use crate::model::{Graph, Node};
 use crate::tag::model::{IR_VERSION, OPSET_IMPORT};
 use crate::tag::{attribute, entry, info, node};
 use crate::tensors::put_signature;
@@ -52,6 +52,10 @@ pub struct Signatures {
     class_of: Vec<u32>,
     /// By input and initializer, its class if its content does not count.
     loose_class_of: Vec<u32>,
+    /// By node: the content of its operands does not count.
+    only_computes: Vec<bool>,
+    /// By value: some other node reads it.
+    is_looked_at: Vec<bool>,
     /// By value: where the inputs of the latest node to read it first have it.
     last_read: Vec<(usize, usize)>,
     /// By signature, the classes of its results.
@@ -71,6 +75,27 @@ fn parts(model: &Model) -> Result<(&Graph, &Wiring)> {
 
 fn at(items: &[Bytes], place: u32) -> Option<&Bytes> {
     items.get(place as usize)
+}
+
+/// Whether no operand's content bears on the types of the results, nor may on an engine's verdict.
+fn only_computes(node: &Node) -> bool {
+    match node.get(node::OP_TYPE) {
+        b"QuantizeLinear" | b"DequantizeLinear" => true,
+        b"Add"
+        | b"Sub"
+        | b"Mul"
+        | b"Div"
+        | b"PRelu"
+        | b"MatMul"
+        | b"Gemm"
+        | b"Conv"
+        | b"ConvTranspose"
+        | b"BatchNormalization"
+        | b"InstanceNormalization"
+        | b"LayerNormalization"
+        | b"RMSNormalization" => matches!(node.get(node::DOMAIN), b"" | b"ai.onnx"),
+        _ => false,
+    }
 }
 
 /// Appends the types that the file declares for a value.
@@ -96,8 +121,15 @@ impl Signatures {
             marks,
             versions: versions.into(),
             last_read: vec![(usize::MAX, 0); wiring.values.len()],
+            only_computes: graph.nodes.iter().map(only_computes).collect(),
+            is_looked_at: vec![false; wiring.values.len()],
             ..Self::default()
         };
+        for number in (0..graph.nodes.len()).filter(|&number| !found.only_computes[number]) {
+            for &value in wiring.reads.of(number).iter().filter(|&&value| value != NONE) {
+                found.is_looked_at[value as usize] = true;
+            }
+        }
         let described = [&graph.inputs, &graph.infos, &graph.outputs].into_iter().flatten();
         if described.flat_map(|each| all(each, info::METADATA)).any(|pair| found.is_mark(pair)) {
             return None;
@@ -175,16 +207,20 @@ impl Signatures {
     }
 
     fn put_key(&mut self, key: &mut Vec<u8>, graph: &Graph, wiring: &Wiring, number: usize) {
-        let mut quantises = false;
+        let is_loose = self.only_computes[number];
+        let has_content = !graph.nodes[number].is_constant()
+            || wiring
+                .results
+                .of(number)
+                .iter()
+                .any(|&v| self.is_looked_at.get(v as usize) == Some(&true));
         for field in Fields(&graph.nodes[number].bytes).filter(|field| field.is(field.number)) {
-            quantises |= field.number == node::OP_TYPE
-                && matches!(field.content, b"QuantizeLinear" | b"DequantizeLinear");
             match field.number {
                 node::OP_TYPE | node::DOMAIN | node::OVERLOAD => key.extend(field.whole),
                 node::METADATA if self.is_mark(field.content) => key.extend(field.whole),
                 node::ATTRIBUTE => {
                     let mut held = Vec::new();
-                    put_signature(&mut held, one(field.content, attribute::T), true);
+                    put_signature(&mut held, one(field.content, attribute::T), has_content);
                     put(key, node::ATTRIBUTE, &held);
                     held.clear();
                     put_those(&mut held, field.content, |field| !field.is(attribute::T));
@@ -201,7 +237,7 @@ impl Signatures {
             if last.0 != number {
                 *last = (number, position);
             }
-            let loose = self.loose_class_of.get(value as usize).filter(|_| quantises);
+            let loose = self.loose_class_of.get(value as usize).filter(|_| is_loose);
             put_integer(
                 key,
                 node::INPUT,
@@ -262,6 +298,40 @@ impl Signatures {
         nodes.dedup();
         part.nodes = nodes.into_iter().map(|number| graph.nodes[number as usize].clone()).collect();
         Ok(Model::of(if as_shown { &model.header } else { &self.versions }.clone(), part))
+    }
+
+    /// The graph's inputs with their initializers, as a model without nodes.
+    pub fn inputs(model: &Model) -> Result<Model> {
+        let (graph, wiring) = parts(model)?;
+        let mut part = graph.emptied();
+        part.inputs.clone_from(&graph.inputs);
+        let given = wiring.values.iter().filter(|value| value.input != NONE);
+        part.initializers
+            .extend(given.filter_map(|v| at(&graph.initializers, v.initializer)).cloned());
+        Ok(Model::of(model.header.clone(), part))
+    }
+
+    /// The values that the nodes read and those that they make, node by node, and the graph's
+    /// outputs. What a node leaves out is not listed.
+    pub fn ports(model: &Model) -> Result<[Vec<u32>; 3]> {
+        let (graph, wiring) = parts(model)?;
+        let [reads, results] = [&wiring.reads, &wiring.results].map(|lists| {
+            let all = (0..graph.nodes.len()).flat_map(|number| lists.of(number));
+            all.copied().filter(|&value| value != NONE).collect()
+        });
+        let named = (0..).zip(&wiring.values).filter(|(_, value)| value.output != NONE);
+        let named: FxHashMap<_, _> =
+            named.map(|(n, _)| (&wiring.names[n as usize][..], n)).collect();
+        let outputs = graph.outputs.iter().filter_map(|output| named.get(one(output, info::NAME)));
+        Ok([reads, results, outputs.copied().collect()])
+    }
+
+    /// The name of a value.
+    pub fn value_name(model: &Model, value: u32) -> Result<String> {
+        match at(&parts(model)?.1.names, value) {
+            Some(name) => Ok(String::from_utf8_lossy(name).into_owned()),
+            None => misuse("There is no value of that number."),
+        }
     }
 
     /// The sources, targets and values of the edges, in the order of the inputs that they feed.

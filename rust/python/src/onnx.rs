@@ -258,6 +258,22 @@ impl Signatures {
         run(py, |_| self.found.sample(model, &nodes)).map(OnnxFile)
     }
 
+    fn inputs(&self, py: Python<'_>) -> PyResult<OnnxFile> {
+        let model = &self.file.try_borrow(py)?.0;
+        run(py, |_| onnx::Signatures::inputs(model)).map(OnnxFile)
+    }
+
+    fn ports<'py>(&self, py: Python<'py>) -> PyResult<(Numbers<'py>, Numbers<'py>, Numbers<'py>)> {
+        let model = &self.file.try_borrow(py)?.0;
+        let ports = run(py, |_| onnx::Signatures::ports(model))?;
+        Ok(ports.map(|numbers| numbers.into_pyarray(py)).into())
+    }
+
+    fn value_name(&self, py: Python<'_>, value: u32) -> PyResult<String> {
+        let model = &self.file.try_borrow(py)?.0;
+        run(py, |_| onnx::Signatures::value_name(model, value))
+    }
+
     /// Each node's signature, and the edges.
     fn table<'py>(
         &self,

@@ -31,7 +31,7 @@ class Precision(Pass):
     @collector_paused()
     def run(self, model: ir.Model, ctx: Context) -> bool:
         mode = Mode.of(ctx.options)
-        if mode.name == "origin" and not _has_narrow_floats(model):
+        if mode.name == "origin" and not has_narrow_floats(model):
             return False
         delegated = mode.name != "origin" and any(map(_chooses_itself, ctx.targets))
         if not delegated:
@@ -71,7 +71,8 @@ class Precision(Pass):
         return bool(chosen) or typed or noted != model.metadata_props
 
 
-def _has_narrow_floats(model: ir.Model) -> bool:
+def has_narrow_floats(model: ir.Model) -> bool:
+    """Tell whether a node reads float16 or bfloat16."""
     nodes = all_nodes(model.graph)
     return any(value and value.dtype in (F16, BF16) for node in nodes for value in node.inputs)
 
