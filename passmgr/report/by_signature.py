@@ -142,7 +142,8 @@ class _Flow:
 
     def _by_value(self, fact: Callable[[ir.Value], object], dtype: type) -> NDArray[Any]:
         """An input or initializer that no node reads has no like, and gets zero."""
-        return np.array([*map(fact, self.likes), 0], dtype)[self.like_of]
+        facts: NDArray[Any] = np.array([*map(fact, self.likes), 0], dtype)
+        return np.take(facts, self.like_of)
 
     def _by_node(self, fact: Callable[[ir.Node, str], float]) -> NDArray[np.float64]:
         """Return a fact of each placed node on its engine, in run order."""
@@ -169,9 +170,10 @@ class _Flow:
             own = self.engine_of == number
             needs = np.unique(self.needs[own[self.needers]])
             weights = int(self.bytes[needs[self.is_constant[needs]]].sum())
-            counts = int(self.sizes[own].sum()), int(own.sum())
-            row = traffic[target.name], weights, _total(seconds[own])
-            rows.append(engine_row(target, *counts, flops, *row))
+            nodes, parts, time = int(self.sizes[own].sum()), int(own.sum()), _total(seconds[own])
+            rows.append(
+                engine_row(target, nodes, parts, flops, traffic[target.name], weights, time)
+            )
         return rows
 
     def transfers(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
