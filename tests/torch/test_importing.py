@@ -1,6 +1,8 @@
 """PyTorch's programs and modules as models."""
 
 import os
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -184,6 +186,34 @@ def test_a_pt2_file_is_loaded_only_when_trusted(program, tmp_path, cli, monkeypa
     assert cli("diff", path, path, "--trust-model", "--exit-code").status == 0
     with pytest.raises(ModelError, match="not loaded"):
         passmgr.compile(path)
+
+
+OWN_RESULT = """
+import dataclasses, torch
+
+@dataclasses.dataclass
+class Result:
+    logits: torch.Tensor
+
+torch.export.register_dataclass(Result, serialized_type_name="own_result.Result")
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return Result(x.exp())
+"""
+
+
+def test_a_pt2_file_with_a_librarys_result_type(tmp_path, cli, monkeypatch):
+    (tmp_path / "own_result.py").write_text(OWN_RESULT)
+    saving = (
+        "import torch, own_result\n"
+        "torch.export.save(torch.export.export(own_result.Net(), (torch.ones(2),)), 'net.pt2')"
+    )
+    subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
+    command = "run", tmp_path / "net.pt2", "--trust-model", "--check", "--engine", "cpu"
+    cli(*command).refused("No module named 'own_result'")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cli(*command).status == 0
 
 
 def test_torchs_other_files_are_named(program, tmp_path, cli):

@@ -1,8 +1,10 @@
 """From torch to ONNX, through torch's own exporter."""
 
 import copy
+import importlib
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -34,9 +36,9 @@ _FORMS = (
 def to_onnx(source: Any) -> ir.Model:
     """Return a model that shares nothing with the file, program or module that it is made from."""
     if isinstance(source, Path):
-        way_out = "Save it again with the torch that is installed."
-        with _step("torch cannot load it", way_out), source.open("rb") as file:
-            source = torch.export.load(file)
+        way_out = "Load it where it was saved, or save it again with the torch that is installed."
+        with _step("torch cannot load it", way_out):
+            source = _loaded(source)
     if isinstance(source, torch.onnx.ONNXProgram):
         model = source.model.clone()
         if source.exported_program is not None:
@@ -117,6 +119,26 @@ def _twin(module: Any, made: dict[Any, Any]) -> Any:
             vars(twin)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
         twin._modules.update({name: _twin(inner, made) for name, inner in module._modules.items()})
     return made.get(module)
+
+
+def _loaded(path: Path) -> Any:
+    """Load a trusted file, importing the modules of its result types, as Hugging Face's need."""
+    logger, logged = logging.getLogger("torch.export"), list[logging.LogRecord]()
+    # torch logs the cause and raises something else. A filter that returns None prints nothing.
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(logged.append)  # type: ignore[arg-type]
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except RuntimeError as error:
+        cause = next((record.exc_info[1] for record in logged if record.exc_info), None) or error
+        unknown = re.match(r"Deserializing ([\w.]+)\.\w+ in pytree", str(cause))
+        if not unknown or unknown[1] in sys.modules:
+            raise cause from None
+    finally:
+        logger.removeFilter(logged.append)  # type: ignore[arg-type]
+    importlib.import_module(unknown[1])
+    return _loaded(path)
 
 
 @contextmanager
