@@ -1,6 +1,5 @@
 """Checking that a rule's form computes what the node does."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,7 +36,7 @@ def check_rule(rule: Rule, model: Sample | Source) -> bool:
         CheckFailed: The form does not run, or gives other results.
     """
     sample = model if isinstance(model, Sample) else Sample(model)
-    rewritten = ir.from_proto(copy.deepcopy(sample.model))
+    rewritten = ir.from_proto(onnx.shape_inference.infer_shapes(sample.model))
     used = _apply(rule, rewritten)
     runs = (
         [run for run in expected_runs(sample) if _is_within(sample, run[0], used)] if used else []

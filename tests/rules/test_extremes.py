@@ -7,7 +7,7 @@ import pytest
 from passmgr.ir.reference.strict import strict_session
 from passmgr.ir.writing import to_proto
 from passmgr.rules.rule import installed_rules
-from passmgr.testing import parse_model
+from passmgr.testing import check_rule, parse_model
 from passmgr.testing._rules import _apply
 
 INF, NAN = np.inf, np.nan
@@ -41,3 +41,8 @@ def test_a_sum_of_powers_keeps_a_nan_beside_an_infinity():
         { axes = Constant<value_ints=[1]>() y = ReduceLogSumExp(x, axes) }"""
     got = by_rule("log-sum-exp-by-sum", text, x=[[NAN, INF], [1, INF]])
     np.testing.assert_equal(got, [NAN, INF])
+
+
+def test_a_rule_is_checked_on_an_inner_value_of_bfloat16():
+    text = "(float[3] x) => (float[3] y) { a = Cast<to=16>(x) b = Identity(a) y = Cast<to=1>(b) }"
+    assert check_rule(next(r for r in installed_rules() if r.name == "identity-by-mul"), text)
