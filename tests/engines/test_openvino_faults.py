@@ -8,6 +8,8 @@ import pytest
 from onnx import ValueInfoProto, helper, numpy_helper
 
 import passmgr
+from passmgr.engines.openvino.engine import OpenVino
+from passmgr.ir.reading import read_model
 from tests.support import model, onnx_runtime
 
 pytestmark = [
@@ -184,3 +186,13 @@ def test_a_real_crash_of_its_compiler_moves_the_node():
     with pytest.warns(passmgr.PassmgrWarning, match="'grow'.*cpu runs it.*SIGFPE"):
         compiled = passmgr.compile(proto, ["openvino", "cpu"], options=options)
     assert compiled.run({"x": floats(2, 0)})["y"].shape == (2, 0)
+
+
+@pytest.mark.parametrize("nodes", ["y = Cast<to=1>(x)", "a = Cast<to=11>(x) y = Cast<to=1>(a)"])
+def test_an_input_that_is_handed_on_is_right_in_each_run_and_left_alone(nodes, tmp_path):
+    engine = OpenVino()
+    engine.compile(read_model(model(f"g (float[n] x) => (float[n] y) {{ {nodes} }}")), tmp_path)
+    loaded, rows = engine.load(tmp_path), [[1, 2, 3], [4, 5], [6, 7], [8, 9, 10, 11]]
+    inputs = [f4(row) for row in rows]
+    assert [loaded.run({"x": x})["y"].tolist() for x in inputs] == rows
+    assert [x.tolist() for x in inputs] == rows

@@ -182,7 +182,9 @@ class OpenVino:
 class _BlobExecutable:
     def __init__(self, compiled: Any, record: _Blob) -> None:
         self._compiled, self._record = compiled, record
-        self._idle: deque[Any] = deque()  # a request serves one thread at a time
+        # A request serves one thread at a time. One that hands an input straight on is not used
+        # again: after a change of shape, it would read and write the array of an earlier run.
+        self._idle: deque[Any] = deque(maxlen=0 if _hands_on(compiled) else None)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         arrays = [_shareable(inputs[name]) for name in self._record.inputs]
@@ -198,6 +200,17 @@ class _BlobExecutable:
             }
         self._idle.append(request)
         return outputs
+
+
+def _hands_on(compiled: Any) -> bool:
+    """Tell whether an output of unknown size is an input, as when its casts were dropped."""
+    if not any(port.get_partial_shape().is_dynamic for port in compiled.inputs):
+        return False
+    try:
+        ends = compiled.get_runtime_model().get_results()
+    except RuntimeError:  # not every device shows its graph
+        return False
+    return any(end.input_value(0).get_node().get_type_name() == "Parameter" for end in ends)
 
 
 def _shareable(value: Any) -> Any:
