@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from passmgr.cli import start_up
 from passmgr.demo import transformer
 from tests.support import saved
 
@@ -41,3 +42,15 @@ assert onnx_ir.SymbolicDim(sympy.Symbol("n")).value == "n"
     unused = "cli.debug cli.explaining cli.doctor engines.ascend.atc engines.file engines.qnn"
     unused += " engines.openvino report.page testing tile fx"
     assert modules.isdisjoint(f"passmgr.{name}" for name in unused.split())
+
+
+def test_the_last_collection_is_skipped_only_without_others_code(monkeypatch):
+    frozen = []
+    monkeypatch.setattr(start_up.gc, "freeze", lambda: frozen.append(True))
+    monkeypatch.setattr(start_up, "entry_points", list)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    start_up.skip_last_collection()
+    assert not frozen
+    monkeypatch.delitem(sys.modules, "torch")
+    start_up.skip_last_collection()
+    assert frozen
