@@ -83,6 +83,8 @@ fn exercise(bytes: &[u8]) -> Option<()> {
             (0..4).find(|&count| signatures.resolve(&model, vec![Types::default(); count]).is_ok());
         }
         let _ = (signatures.sample(&model, &[0, 2]).map(|m| m.encode()), Signatures::edges(&model));
+        let _ = (Signatures::inputs(&model).map(|m| m.encode()), Signatures::ports(&model));
+        let _ = Signatures::value_name(&model, 3);
     }
     model.forget_names(&[]);
     let _ = outline(&mut model, 2);
