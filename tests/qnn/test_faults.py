@@ -89,3 +89,21 @@ def test_the_logarithm_of_silence(floor, engine):
         expected = np.log([float(floor), 2])
     np.testing.assert_allclose(built.run({"x": np.float32([0, 2])})["y"], expected, 1e-2)
     assert layout(built)[-1] == engine
+
+
+CHAINS = {
+    "a scaled softmax": (ANY, "m = Mul(x, half) y = Softmax<axis=2>(m)"),
+    "a gather to rank 5": ("float[?,?,?,?,?] y", "y = Gather<axis=2>(x, square)"),
+    "a loss": ("float y", "r = Reshape(x, rows) y = NegativeLogLikelihoodLoss(r, classes)"),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_that_it_could_not_compile_stays_on_the_npu(name):
+    results, body = CHAINS[name]
+    weights = """float half={0.5}, int64[2,2] square={5, 0, 2, 3}, int64[2] rows={4, 9},
+        int64[4] classes={0, 8, 1, 3}"""
+    proto = model(f"g (float[1,1,6,6] x) => ({results}) <{weights}> {{ {body} }}")
+    built = compiled(proto, compile_fallback=False)
+    assert_near(built.run({"x": IMAGE}), proto, {"x": IMAGE})
+    assert layout(built) == ["qnn"]

@@ -18,6 +18,7 @@ _OPERATORS = {
     **dict.fromkeys(
         ("Compress", "NonMaxSuppression", "NonZero", "Unique"), Refusal("at a fixed size", "shape")
     ),
+    "NegativeLogLikelihoodLoss": Refusal("only if it is alone in its partition", "operator"),
     # No form of these would be right either.
     "IsInf": Refusal("without infinities", "forced"),
     **dict.fromkeys(
@@ -123,6 +124,11 @@ def _div(node: ir.Node, known: Known) -> str | None:
     return None
 
 
+def _gather(node: ir.Node, known: Known) -> str | None:
+    is_high = len(known.dims(node.outputs[0])) > 4 and len(known.dims(node.inputs[1])) > 1
+    return "above rank 4, if its indices have several axes" if is_high else None
+
+
 def _grid_sample(node: ir.Node, _: Known) -> str | None:
     return "between two nearest pixels" if attribute(node, "mode") == "nearest" else None
 
@@ -198,6 +204,17 @@ def _roi_align(node: ir.Node, known: Known) -> str | None:
     return "before opset 16" if known.model.opset_imports[""] < 16 else None
 
 
+def _softmax(node: ir.Node, known: Known) -> str | None:
+    """It fuses the factor into the Softmax, and then cannot compile that."""
+    axis = attribute(node, "axis", -1 if known.model.opset_imports[""] >= 13 else 1)
+    if axis in (-1, len(known.dims(node.inputs[0])) - 1):
+        return None
+    products = (maker for maker in node.predecessors() if maker.op_type == "Mul")
+    factors = (value for product in products for value in product.inputs if value)
+    is_scaled = any((t := constant(value, known.model)) and t.size == 1 for value in factors)
+    return "after a constant factor, except on the last axis" if is_scaled else None
+
+
 def _top_k(node: ir.Node, _: Known) -> str | None:
     is_read = node.outputs[1].uses() or node.outputs[1].is_graph_output()
     return "for the indices of equal values" if is_read else None
@@ -214,6 +231,7 @@ _FORMS: dict[str, Callable[[ir.Node, Known], str | None]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Div": _div,
+    "Gather": _gather,
     "GridSample": _grid_sample,
     "HardSigmoid": _hard_sigmoid,
     "Log": _log,
@@ -226,6 +244,7 @@ _FORMS: dict[str, Callable[[ir.Node, Known], str | None]] = {
     "Reshape": _reshape,
     "Resize": _resize,
     "RoiAlign": _roi_align,
+    "Softmax": _softmax,
     "TopK": _top_k,
     "Where": _where,
 }
