@@ -149,6 +149,24 @@ pub(crate) fn quick_labels(graph: &Sorted, colors: &[u32], cancel: Cancel) -> Re
     Ok(earliest.labels(earliest.firsts().next().unwrap_or(0)))
 }
 
+/// For one or two colours, the `price` of the default strategy's partitions, unless it matters
+/// which colour goes first. `price` gets labels by rank, and may only count those of each colour.
+pub(crate) fn price_of_fewest(
+    graph: &Sorted,
+    colors: &[u32],
+    price: impl Fn(&[u32]) -> f64,
+    cancel: Cancel,
+) -> Result<Option<f64>> {
+    let palette = Palette::new(colors.into(), cancel)?;
+    if palette.len > 2 {
+        return Ok(None);
+    }
+    let task = Task { graph, colors: &palette.colors, palette: palette.len, cap: None, cancel };
+    let earliest = alternate::Earliest::new(&task)?;
+    let mut prices = earliest.firsts().map(|first| price(&earliest.labels(first)));
+    Ok(prices.next().filter(|&first| prices.all(|other| other == first)))
+}
+
 /// Returns labels by node, and a lower bound.
 fn solve(
     dag: &Dag,

@@ -26,7 +26,7 @@ pub(super) fn settle(
         model.without_launches(engines) + launches.sum::<f64>()
     };
     let (mut cost, mut settled) = (estimate(engines), 0);
-    if model.engines() == 2 && rounds == 1 && !line.is_empty() {
+    if model.engines() == 2 && rounds == 1 {
         // From one extreme, a single move gives the optimum, though it keeps no tie as it was.
         let moved = expand(model, line, &model.all_on(1, engines), 0, budget)?;
         if let Some(moved) = moved.filter(|moved| is_cheaper(estimate(moved), cost)) {
@@ -82,6 +82,7 @@ fn expand(
     }
     // A run pays half of its launch at each end.
     let half = |engine: u32| model.launch[engine as usize] / 2.0;
+    let along_line = terms.choice.links();
     for pair in line.windows(2).filter(|pair| pair[0] != pair[1]) {
         budget.spend(4)?;
         terms.add(pair, half, true);
@@ -92,6 +93,7 @@ fn expand(
             terms.choice.add_switching(variables[end as usize], change);
         }
     }
+    terms.choice.cancel_along(along_line);
     let switches = terms.choice.solve(budget)?;
     let chosen = |(&engine, &variable): (&u32, &u32)| match switches.get(variable as usize) {
         Some(true) => target,

@@ -71,8 +71,43 @@ impl Choice {
         }
     }
 
+    pub fn links(&self) -> usize {
+        self.links.len()
+    }
+
+    /// Cancels excess against room along the links from `first` on, which should form chains.
+    ///
+    /// One sweep carries each forward as far as it fits, and one takes back what met nothing. No
+    /// choice's cost changes, and the longest augmenting paths are spared.
+    pub fn cancel_along(&mut self, first: usize) {
+        let chain = first..self.links.len();
+        let carried: Vec<f64> = (chain.clone())
+            .map(|link| self.carry(link, self.excess[self.links[link].0[0] as usize]))
+            .collect();
+        for (link, carried) in chain.zip(carried).rev() {
+            let left = self.excess[self.links[link].0[1] as usize];
+            self.carry(link, -shared(left, carried));
+        }
+    }
+
+    /// Moves as much of `amount` as fits from a link's first variable to its second.
+    #[inline]
+    fn carry(&mut self, link: usize, amount: f64) -> f64 {
+        let ([tail, head], [forward, backward]) = self.links[link];
+        let amount = amount.min(forward).max(-backward);
+        self.excess[tail as usize] -= amount;
+        self.excess[head as usize] += amount;
+        self.links[link].1 = [forward - amount, backward + amount];
+        amount
+    }
+
     /// Says which variables switch: the fewest that give the least cost, if the budget lasts.
-    pub fn solve(self, budget: &mut Budget) -> Result<Vec<bool>> {
+    pub fn solve(mut self, budget: &mut Budget) -> Result<Vec<bool>> {
+        // Paths of one link need no search.
+        for link in 0..self.links.len() {
+            let [tail, head] = self.links[link].0;
+            self.carry(link, shared(self.excess[tail as usize], -self.excess[head as usize]));
+        }
         let mut network = Network::new(self, budget)?;
         let sweep = network.excess.len() + network.arcs.len() / 2;
         trees::augment(&mut network, (TREE_SWEEPS * sweep).min(budget.left() / 2), budget)?;
@@ -90,6 +125,12 @@ impl Choice {
             }
         }
     }
+}
+
+/// The amount that is nearer to zero, or zero if their signs differ.
+#[inline]
+fn shared(first: f64, second: f64) -> f64 {
+    first.min(second.max(0.0)).max(second.min(0.0))
 }
 
 #[derive(Clone, Copy, Default)]

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Costs, MAX_ENGINES, Transfer};
 use crate::error::expect_per_node;
-use crate::partition::quick_labels;
+use crate::partition::{price_of_fewest, quick_labels};
 use crate::rows::Rows;
 use crate::{Cancel, Dag, Error, MAX_EDGES, NONE, Problem, Result, Strategy, partition};
 
@@ -146,18 +146,23 @@ impl<'a> Model<'a> {
 
     /// The real estimate, with partitions as the default strategy cuts them.
     pub fn cost(&self, engines: &[u32]) -> Result<f64> {
-        let mut cost = self.without_launches(engines);
-        if self.has_launches() {
-            let colors = self.by_node(engines);
-            let cut = partition(&self.dag, &Problem::new(&colors), Strategy::Fewest, self.cancel)?;
-            cost += self.launches(&colors, &cut.labels);
+        let cost = self.without_launches(engines);
+        if !self.has_launches() {
+            return Ok(cost);
         }
-        Ok(cost)
+        let colors = self.by_rank(engines);
+        let price = |labels: &[u32]| self.launches(&colors, labels);
+        if let Some(launches) = price_of_fewest(&self.dag.sorted, &colors, price, self.cancel)? {
+            return Ok(cost + launches);
+        }
+        let colors = self.by_node(engines);
+        let cut = partition(&self.dag, &Problem::new(&colors), Strategy::Fewest, self.cancel)?;
+        Ok(cost + self.launches(&colors, &cut.labels))
     }
 
     /// A valid cut, by rank, found without any search; and what its launches cost.
     pub fn quick_cut(&self, engines: &[u32]) -> Result<(Vec<u32>, f64)> {
-        let colors: Vec<u32> = self.unit_of.iter().map(|&unit| engines[unit as usize]).collect();
+        let colors = self.by_rank(engines);
         let labels = quick_labels(&self.dag.sorted, &colors, self.cancel)?;
         let launches = self.launches(&colors, &labels);
         Ok((labels, launches))
@@ -169,6 +174,10 @@ impl<'a> Model<'a> {
             costs[label as usize] = self.launch[color as usize];
         }
         costs.iter().sum()
+    }
+
+    fn by_rank(&self, engines: &[u32]) -> Vec<u32> {
+        self.unit_of.iter().map(|&unit| engines[unit as usize]).collect()
     }
 
     pub fn by_node(&self, engines: &[u32]) -> Vec<u32> {

@@ -33,7 +33,7 @@ struct Forests<'a> {
     steps: usize,
 }
 
-/// Passes flow until no path is left, or until about `steps` are spent.
+/// Passes flow until no path is left, or until it looks like needing more than `steps`.
 pub(super) fn augment(network: &mut Network, steps: usize, budget: &mut Budget) -> Result<()> {
     let place = |&excess: &f64| {
         let side = i8::from(excess > 0.0) - i8::from(excess < 0.0);
@@ -42,9 +42,10 @@ pub(super) fn augment(network: &mut Network, steps: usize, budget: &mut Budget) 
     let places = network.excess.iter().map(place).collect();
     let (queue, orphans) = (VecDeque::new(), VecDeque::new());
     let mut forests = Forests { network, places, queue, orphans, now: 0, steps: 0 };
-    let until = budget.left().saturating_sub(steps);
+    let (mut until, each) = (budget.left().saturating_sub(steps / 8), steps / forests.places.len());
     // What one variable stirs up is settled before the next has its turn, so it is still in cache.
     for first in 0..forests.places.len() as u32 {
+        until = until.saturating_sub(each * 7 / 8);
         forests.queue.push_back(first);
         while let Some(at) = forests.queue.pop_front() {
             while let Some(bridge) = forests.grow(at) {
