@@ -63,6 +63,9 @@ OTHERS = {
         (17, ANY, "s = Squeeze(x, first) y = LSTM<hidden_size=1, input_forget=1>(s, w, r)"),
     "equal values": (17, f"{ANY}, int64[?,?,?,?] z", "s = Floor(x) y, z = TopK(s, three)"),
     "a computed shape": (17, ANY, "t = Transpose(x) s = Shape(t) y = Reshape(x, s)"),
+    "a Relu of int64":
+        (18, "int64[?,?,?,?] y", "n = Neg(x) b = Less(x, n) i = Cast<to=7>(b) y = Relu(i)"),
+    "a loose squeeze": (18, "float[?,?,?,?] a, float[6,6] y", "a = Asinh(x) y = Squeeze(a)"),
     "a declared shape": (17, "float[6,6,1,1] y", "t = Transpose(x) s = Shape(t) y = Reshape(x, s)"),
 }  # fmt: skip
 

@@ -176,6 +176,10 @@ def _pad(node: ir.Node, known: Known) -> str | None:
     return None
 
 
+def _relu(node: ir.Node, _: Known) -> str | None:
+    return "for int64" if node.outputs[0].dtype == ir.DataType.INT64 else None
+
+
 def _reshape(node: ir.Node, known: Known) -> str | None:
     """Only our own analysis knows the result's shape then."""
     is_computed = any(node.inputs[1:]) and not known.numbers(node, 1)
@@ -215,6 +219,13 @@ def _softmax(node: ir.Node, known: Known) -> str | None:
     return "after a constant factor, except on the last axis" if is_scaled else None
 
 
+def _squeeze(node: ir.Node, _: Known) -> str | None:
+    """Only our own analysis knows which axes go then."""
+    has_axes = any(node.inputs[1:]) or attribute(node, "axes")
+    is_loose = (x := node.inputs[0]) is not None and not is_static(x)
+    return "without axes, if its operand's shape is open" if is_loose and not has_axes else None
+
+
 def _top_k(node: ir.Node, _: Known) -> str | None:
     is_read = node.outputs[1].uses() or node.outputs[1].is_graph_output()
     return "for the indices of equal values" if is_read else None
@@ -241,10 +252,12 @@ _FORMS: dict[str, Callable[[ir.Node, Known], str | None]] = {
     "Mod": _mod,
     "OneHot": _one_hot,
     "Pad": _pad,
+    "Relu": _relu,
     "Reshape": _reshape,
     "Resize": _resize,
     "RoiAlign": _roi_align,
     "Softmax": _softmax,
+    "Squeeze": _squeeze,
     "TopK": _top_k,
     "Where": _where,
 }
