@@ -110,3 +110,13 @@ def test_a_chain_that_it_could_not_compile_stays_on_the_npu(name):
     built = compiled(proto, compile_fallback=False)
     assert_near(built.run({"x": IMAGE}), proto, {"x": IMAGE})
     assert layout(built) == ["qnn"]
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_each_line_of_a_batch_is_normalised_by_itself(groups):
+    text = f"""g (float[2,2,9] x) => (float[2,2,9] y) <float[2] a={{1, 2}}, float[2] b={{0, 1}}>
+        {{ y = GroupNormalization<num_groups={groups}>(x, a, b) }}"""
+    proto, feeds = model(text, 21), {"x": IMAGE.reshape(2, 2, 9) + np.float32([[[0]], [[3]]])}
+    built = compiled(proto)
+    assert_near(built.run(feeds), proto, feeds)
+    assert layout(built) == ["qnn"]

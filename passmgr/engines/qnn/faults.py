@@ -133,6 +133,11 @@ def _grid_sample(node: ir.Node, _: Known) -> str | None:
     return "between two nearest pixels" if attribute(node, "mode") == "nearest" else None
 
 
+def _group_norm(node: ir.Node, known: Known) -> str | None:
+    dims = known.dims(node.inputs[0])
+    return "at rank 3, on a batch of several" if len(dims) == 3 and dims[0] > 1 else None
+
+
 def _hard_sigmoid(node: ir.Node, _: Known) -> str | None:
     """It fuses the two into a HardSwish, and multiplies once more."""
     products = (reader for reader in node.outputs[0].consumers() if reader.op_type == "Mul")
@@ -244,6 +249,7 @@ _FORMS: dict[str, Callable[[ir.Node, Known], str | None]] = {
     "Div": _div,
     "Gather": _gather,
     "GridSample": _grid_sample,
+    "GroupNormalization": _group_norm,
     "HardSigmoid": _hard_sigmoid,
     "Log": _log,
     "LogSoftmax": _log_softmax,
