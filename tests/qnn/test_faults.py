@@ -120,3 +120,11 @@ def test_each_line_of_a_batch_is_normalised_by_itself(groups):
     built = compiled(proto)
     assert_near(built.run(feeds), proto, feeds)
     assert layout(built) == ["qnn"]
+
+
+@pytest.mark.parametrize("axis", [1, -2])
+def test_rows_are_gathered_from_each_matrix(axis):
+    text = f"g (float[2,3,1] x, int32[2] i) => (float[2,2,1] y) {{ y = Gather<axis={axis}>(x, i) }}"
+    feeds = {"x": np.arange(1, 7, dtype="f").reshape(2, 3, 1), "i": np.int32([2, 0])}
+    got = compiled(model(text)).run(feeds)["y"]
+    np.testing.assert_allclose(got.ravel(), [3, 1, 6, 4], 1e-2)

@@ -125,6 +125,10 @@ def _div(node: ir.Node, known: Known) -> str | None:
 
 
 def _gather(node: ir.Node, known: Known) -> str | None:
+    dims = known.dims(node.inputs[0])
+    is_on_rows = attribute(node, "axis", 0) in (-2, len(dims) - 2) and math.prod(dims[:-2]) > 1
+    if is_on_rows and not known.numbers(node, 1):
+        return "on the rows of several matrices, if its indices are computed"
     is_high = len(known.dims(node.outputs[0])) > 4 and len(known.dims(node.inputs[1])) > 1
     return "above rank 4, if its indices have several axes" if is_high else None
 
