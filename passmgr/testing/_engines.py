@@ -212,6 +212,8 @@ class _Suite:
                     for part in some:
                         self._run(part)
                     self._note(name, some)
+        for name in [name for name in self.faults if name in self._taken][:_MOST_SHOWN]:
+            self._cut_down(name, self._taken[name], self.faults[name])
 
     def sweep(self, ops: Sequence[str]) -> None:
         """Try each attribute of each operator and then, if all is well, each type and form."""
@@ -275,9 +277,11 @@ class _Suite:
         """Try generated models until one fails, and cut that one down."""
         for sample in () if name in self.faults else samples:
             if first := self._try(name, sample):
-                break
-        else:
-            return
+                self._cut_down(name, sample, first)
+                return
+
+    def _cut_down(self, name: str, sample: Sample, first: EngineFault) -> None:
+        """Record the fault, on the least part of the model that fails alone in the same way."""
 
         def alike(part: Sample) -> EngineFault | None:
             return fault if type(fault := self._try(name, part)) is type(first) else None

@@ -136,6 +136,13 @@ def test_an_engine_that_drops_an_attribute_is_caught(op, attribute):
     assert attribute in {each.name for each in node.attribute}
 
 
+@pytest.mark.parametrize(("op", "attribute"), [("ArgMax", "axis"), ("Transpose", "perm")])
+def test_a_written_case_is_cut_down_too(op, attribute):
+    with pytest.raises(CheckFailed) as failure:
+        check_engine(careless(op, attribute), ops=[])
+    assert [node.op_type for node in shown(failure)] == [op]
+
+
 def test_an_operator_can_be_skipped():
     report = check_engine(careless("Elu", "alpha"), ops=["Elu"], skip=["Elu"])
     assert "Elu" not in report.passed
