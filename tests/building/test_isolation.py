@@ -253,6 +253,7 @@ def is_running(pid):
     return state.strip()[:1] not in ("", "Z")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_script_without_a_guard_leaves_nothing_behind(tmp_path, ending):
     (tmp_path / "script.py").write_text(SCRIPT)

@@ -10,7 +10,7 @@ from tests.conformance.modes import DEFAULT_MODES, MODES, OnCpu, Skip, cause, ne
 
 CASES_A_MODE = 40
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture(scope="module")

@@ -134,6 +134,7 @@ def check_marks(sample, random):
     assert not any(map(mismatch, *runs, [0] * len(sample.inputs)))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(models(min_steps=4), st.randoms(use_true_random=False))
 def test_marks_survive_in_generated_models(sample, random):

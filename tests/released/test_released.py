@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 NAMES = json.loads((HERE / "names.json").read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [["program.py"], ["open_stored.py", "stored"]], ids=" ".join)
 def test_the_released_script_holds(script):
     done = subprocess.run([sys.executable, *script], cwd=HERE, capture_output=True, text=True)

@@ -32,6 +32,8 @@ from passmgr.testing._strategies import drawn, sweep_of
 from passmgr.testing._worker import in_child
 from tests.testing.test_wrong_passes import as_pass
 
+pytestmark = pytest.mark.slow
+
 CANNOT_RUN = {"ImageDecoder", "SwiGLU"}
 NEVER_SET = {
     "CastLike.round_mode",  # ONNX Runtime ignores it
